@@ -1,0 +1,37 @@
+# HUB=chart is what zero-to-jupyterhub 4.4.0 ships, and HUB=newest the latest release of each.
+HUB ?= chart
+KUBERNETES ?= 1.34
+PYTHON ?= python3
+# The tests mostly wait on Kubernetes' timers, so more workers than cores pay off.
+WORKERS ?= 6
+
+VERSIONS_chart := jupyterhub==5.5.0 jupyterhub-kubespawner==7.0.0 kubernetes_asyncio==36.1.0
+VERSIONS_newest := jupyterhub jupyterhub-kubespawner kubernetes_asyncio
+VERSIONS := $(or $(VERSIONS_$(HUB)),$(error HUB must be chart or newest))
+VENV := .venv-$(HUB)
+BIN := $(VENV)/bin
+export TESTBED_KUBERNETES := $(KUBERNETES)
+
+.PHONY: test lint smoke demo playground soak bench programs
+
+test: lint programs
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+smoke: programs
+	$(BIN)/pytest -n $(WORKERS) -m smoke $(ARGS)
+
+demo playground soak bench: programs
+	@$(BIN)/python -m testbed.$@ $(ARGS)
+
+programs: $(VENV)/installed
+	@$(BIN)/python -m testbed.programs
+
+$(VENV)/installed: pyproject.toml Makefile
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade $(VERSIONS) --editable '.[dev]'
+	touch $@

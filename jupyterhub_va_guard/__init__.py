@@ -1,0 +1,17 @@
+"""Start JupyterHub servers whose volume is still attached to another node."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .options import VAGuard
+    from .spawner import VAGuardSpawner, post_stop_hook, pre_spawn_hook
+
+__all__ = ["VAGuard", "VAGuardSpawner", "post_stop_hook", "pre_spawn_hook"]
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that the va-guard command starts without importing JupyterHub.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".options" if name == "VAGuard" else ".spawner", __name__), name)

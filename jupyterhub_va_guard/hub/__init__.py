@@ -1,0 +1,1 @@
+"""The parts that run inside the hub's process."""

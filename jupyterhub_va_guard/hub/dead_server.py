@@ -1,0 +1,107 @@
+"""Removing the pod of a server whose node is shown to be off or gone."""
+
+import asyncio
+from dataclasses import replace
+from time import monotonic
+
+from kubespawner import KubeSpawner
+
+from .. import messages
+from ..decide import decide, server_is_dead
+from ..inquiry import EVIDENCE_SECONDS, Inquiry
+from ..kube import parse, read
+from ..kube.api import Json
+from . import server_pod
+from .guard import Faults, Guard
+
+_LOOK_SECONDS = 5.0
+_NODE_MEMORY_SECONDS = 3.0
+
+
+class DeadServerCheck:
+    """Lives as long as its spawner, so that the settle time runs across polls."""
+
+    def __init__(self, guard: Guard, spawner: KubeSpawner) -> None:
+        self._guard, self._spawner = guard, spawner
+        self._faults = Faults(guard, "poll", spawner.user.name)
+        self._inquiries: dict[str, Inquiry] = {}
+        self._told = False
+
+    async def remove_if_dead(self) -> bool:
+        """Never raises: the hub takes a failed poll at start-up for a stopped server."""
+        pod = server_pod.current(self._spawner)
+        node_name = server_pod.node_of(pod)
+        if pod and node_name and parse.claim_names(pod) and self._guard.options.mode != "pin":
+            with self._faults.contained():
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    return not await self._is_ready(node_name) and await self._try(pod, node_name)
+        return False
+
+    async def keep_checking(self) -> None:
+        """For as long as a stop is waiting for its pod to go."""
+        pause = 1.0
+        while True:
+            await asyncio.sleep(pause)
+            await self.remove_if_dead()
+            pause = min(pause + 0.5, 10.0)
+
+    async def _is_ready(self, node_name: str) -> bool:
+        """One read serves all of a node's servers. What is remembered can only prevent a write."""
+        seen = self._guard.node_seen_ready
+
+        def is_known() -> bool:
+            return monotonic() - seen.get(node_name, -_NODE_MEMORY_SECONDS) < _NODE_MEMORY_SECONDS
+
+        async with self._guard.background_turn:
+            if not is_known():
+                node = await read.node(self._guard.api, node_name)
+                for name in [
+                    n for n, at in seen.items() if monotonic() - at > _NODE_MEMORY_SECONDS
+                ]:
+                    del seen[name]
+                if node and node.ready:
+                    seen[node_name] = monotonic()
+        return is_known()
+
+    async def _try(self, pod: Json, node_name: str) -> bool:
+        guard, spawner = self._guard, self._spawner
+        await guard.index.ready()
+        for name in parse.claim_names(pod):
+            if name not in self._inquiries:
+                claim = await read.claim(guard.api, spawner.namespace, name)
+                volume = claim and await read.volume(guard.api, claim)
+                if not volume:
+                    return False
+                self._inquiries[name] = Inquiry(guard.actor, volume, own_pod=spawner.pod_name)
+        inquiries = list(self._inquiries.values())
+        began = monotonic()
+        cases = [
+            replace(case, wanted_here=False)  # as it would be but for this pod
+            for inquiry in inquiries
+            for case in await inquiry.look(
+                a.name for a in guard.index.of(inquiry.volume.name) if a.node == node_name
+            )
+        ]
+        policy = guard.actor.policy
+        if not server_is_dead([inquiry.volume for inquiry in inquiries], cases, policy):
+            return False
+        if monotonic() - began > EVIDENCE_SECONDS:
+            return False
+        decision = next(d for case in cases if (d := decide(case, policy)).rule in (3, 4, 5))
+        verb = "would-remove-server" if guard.actor.observe_only else "remove-server"
+        if not guard.actor.observe_only:
+            await server_pod.force_delete(guard.api, spawner, pod)
+        if not self._told:
+            self._told = True
+            line = messages.log_line(
+                verb,
+                user=spawner.user.name,
+                pod=f"{spawner.namespace}/{spawner.pod_name}",
+                node=node_name,
+                rule=decision.rule,
+                reason=decision.reason,
+                proof=decision.proof,
+            )
+            guard.log.warning("%s", line)
+            guard.actor.on_decision(verb, decision.reason)
+        return not guard.actor.observe_only

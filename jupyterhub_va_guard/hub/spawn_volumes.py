@@ -1,0 +1,120 @@
+"""The volumes of one spawn: where they are, what to do about that, and what to tell the user."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from .. import messages
+from ..decide import decide, node_to_pin
+from ..decision import Action
+from ..facts import Attachment, Case, Claim
+from ..inquiry import Inquiry
+from ..kube import read
+from .guard import Guard
+
+
+@dataclass(frozen=True)
+class Outlook:
+    pin: str | None = None
+    message: str | None = None
+    """For the user. Without a pin, it says why the spawn is held."""
+
+
+class SpawnVolumes:
+    """While no attachment is in the way, this costs one request for each claim, in all."""
+
+    def __init__(
+        self, guard: Guard, user: str, namespace: str, pod_name: str, claim_names: list[str]
+    ) -> None:
+        self._guard, self._user = guard, user
+        self._namespace, self._pod_name = namespace, pod_name
+        self._unread = list(claim_names)
+        self._claims: list[Claim] = []
+        self._inquiries: dict[Claim, Inquiry] = {}
+        self._held_before: set[Claim] = set()
+
+    @property
+    def all_read(self) -> bool:
+        return not self._unread
+
+    async def read_claims(self) -> None:
+        await self._guard.index.ready()
+        while self._unread:
+            claim = await read.claim(self._guard.api, self._namespace, self._unread[0])
+            del self._unread[0]
+            if claim and claim.volume:
+                self._claims.append(claim)
+
+    def in_the_way(self, own_node: str | None) -> dict[Claim, list[Attachment]]:
+        """From the watch, so at no cost, and only a reason to look."""
+        found = {
+            claim: [a for a in self._attachments(claim) if a.node != own_node or a.deleting]
+            for claim in self._claims
+        }
+        return {claim: attachments for claim, attachments in found.items() if attachments}
+
+    def usable_on(self, node: str | None) -> set[Claim]:
+        return {
+            claim
+            for claim in self._claims
+            if any(a.node == node and a.usable for a in self._attachments(claim))
+        }
+
+    async def assess(
+        self, own_node: Callable[[], str | None], tried: Collection[str] | None, *, repair: bool
+    ) -> Outlook:
+        """Read afresh and decide. `tried` are the nodes not to pin to; None rules out all."""
+        cases = await self._look(own_node())
+        arrived = self.usable_on(own_node())
+        elsewhere = [case for case in cases if not case.wanted_here or case.attachment.deleting]
+        pin = None
+        if tried is not None and not arrived:
+            pin = node_to_pin(elsewhere, self._guard.actor.policy, tried)
+
+        for_pin, for_hold = [], []
+        for case in elsewhere:
+            claim = case.volume.claim
+            inquiry = self._inquiries[claim]
+            decision = decide(case, inquiry.policy, may_pin=case.attachment.node == pin)
+            if decision.write is None:
+                inquiry.tell(case, decision)
+            elif repair and not await inquiry.repair(case):
+                decision = decide(case, inquiry.policy)  # it may have found a right missing
+            message = messages.for_user(case, decision, self._user)
+            if decision.action is Action.PIN:
+                for_pin.append(message)
+            elif claim not in arrived:
+                for_hold.append((not decision.needs_an_admin, not decision.in_use, message))
+                self._held_before.add(claim)
+        if pin:
+            return Outlook(pin, for_pin[0])
+        if for_hold:
+            return Outlook(message=min(for_hold)[-1])
+        # The controller can take a minute to notice that an attachment was deleted.
+        if self._is_on_its_way(own_node()):
+            return Outlook(message=messages.MOVING)
+        return Outlook()
+
+    def _is_on_its_way(self, own_node: str | None) -> bool:
+        if own_node is None:
+            return False
+        return any(
+            # An attach error there is no longer about the old node, and KubeSpawner shows it.
+            not any(a.node == own_node and (a.attached or a.attach_error) for a in attachments)
+            for attachments in map(self._attachments, self._held_before)
+        )
+
+    async def _look(self, own_node: str | None) -> list[Case]:
+        cases = []
+        for claim in self.in_the_way(own_node):
+            if claim not in self._inquiries:
+                volume = await read.volume(self._guard.api, claim)
+                if volume is None or not volume.can_block_a_spawn:
+                    self._claims.remove(claim)
+                    continue
+                inquiry = Inquiry(self._guard.actor, volume, self._user, self._pod_name)
+                self._inquiries[claim] = inquiry
+            cases += await self._inquiries[claim].look(a.name for a in self._attachments(claim))
+        return cases
+
+    def _attachments(self, claim: Claim) -> tuple[Attachment, ...]:
+        return self._guard.index.of(claim.volume)

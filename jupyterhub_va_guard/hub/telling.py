@@ -1,0 +1,96 @@
+"""Getting the guard's words onto the spawn page, and its failures past the hub's limit."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from time import monotonic
+from typing import Any
+
+import jupyterhub
+from kubespawner import KubeSpawner
+from tornado.web import HTTPError
+
+from . import metrics
+
+Event = dict[str, Any]
+
+
+class Hold:
+    """Why a spawn is waiting, and for how long it has."""
+
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+        self.reason: str | None = None
+        self._since = 0.0
+        self._total = 0.0
+
+    def update(self, message: str | None, *, held: bool) -> None:
+        if message and self.notices[-1:] != [message]:
+            self.notices.append(message)
+        self._set(message if held else None)
+
+    def end(self) -> float:
+        """The seconds spent held."""
+        self._set(None)
+        return self._total
+
+    def _set(self, reason: str | None) -> None:
+        if reason and not self.reason:
+            self._since = monotonic()
+            metrics.HELD_SPAWNS.inc()
+        elif self.reason and not reason:
+            self._total += monotonic() - self._since
+            metrics.HELD_SPAWNS.dec()
+        self.reason = reason
+
+
+async def merged_progress(
+    theirs: AsyncGenerator[Event, None], hold: Callable[[], Hold | None], ended: Callable[[], bool]
+) -> AsyncGenerator[Event, None]:
+    """One listener's view of KubeSpawner's events and the guard's notices."""
+    told, buried = 0, False
+    async with aclosing(theirs):
+        upcoming: asyncio.Future[Event | None] | None = asyncio.ensure_future(anext(theirs, None))
+        try:
+            while True:
+                is_last_round = upcoming is None and ended()
+                if upcoming is None:
+                    await asyncio.sleep(0.1)
+                elif (await asyncio.wait([upcoming], timeout=0.1))[0]:
+                    event, upcoming = upcoming.result(), None
+                    if event is not None:
+                        upcoming, buried = asyncio.ensure_future(anext(theirs, None)), True
+                        yield event
+                        continue
+                if current := hold():
+                    news = current.notices[told:]
+                    told += len(news)
+                    # The page shows only the latest message, which should stay the reason.
+                    for message in news or ([current.reason] if buried and current.reason else []):
+                        yield {"message": message}
+                buried = False
+                if is_last_round:
+                    return
+        finally:
+            if upcoming is not None:
+                upcoming.cancel()
+                await asyncio.gather(upcoming, return_exceptions=True)
+
+
+def volume_held_error(spawner: KubeSpawner, text: str) -> HTTPError:
+    """An error that the page still shows after a reload, and that cannot stop the hub."""
+    error = HTTPError(409, "%s", text)
+    error.jupyterhub_message = text  # type: ignore[attr-defined]
+    if jupyterhub.version_info < (6,) and spawner.handler and spawner._spawn_future:
+        # Hub 5 counts every failure, and exits at the limit; hub 6 leaves out 4xx errors.
+        # This callback runs straight after the one that counts, so no other spawn sees the
+        # raised count. The hub discards a failed spawner, and its zeroed limit with it.
+        settings = spawner.handler.settings
+        spawner.consecutive_failure_limit = 0
+
+        def uncount(spawn: asyncio.Future[None]) -> None:
+            if not spawn.cancelled() and spawn.exception() is error:
+                settings["failure_count"] -= 1
+
+        spawner._spawn_future.add_done_callback(uncount)
+    return error

@@ -1,0 +1,1 @@
+"""All reads and writes of the Kubernetes API."""

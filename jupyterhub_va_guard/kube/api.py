@@ -1,0 +1,159 @@
+"""Requests to the API server: raw JSON, a deadline on each, and one type of error.
+
+The client's generated methods decode into models, which blocks the hub's only event loop five
+times as long, and they do not raise on a 403 when asked for raw JSON.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+from kubernetes_asyncio.client import ApiClient
+
+Json = dict[str, Any]
+
+USER_AGENT = "va-guard"
+WATCH_SECONDS = 120
+_READ_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    group: str
+    resource: str
+    namespaced: bool = False
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        parts = ["apis", self.group, "v1"] if self.group else ["api", "v1"]
+        if namespace:
+            parts += ["namespaces", namespace]
+        parts += [self.resource, name] if name else [self.resource]
+        return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
+CLAIMS = Kind("", "persistentvolumeclaims", namespaced=True)
+PODS = Kind("", "pods", namespaced=True)
+EVENTS = Kind("", "events", namespaced=True)
+VOLUMES = Kind("", "persistentvolumes")
+NODES = Kind("", "nodes")
+ATTACHMENTS = Kind("storage.k8s.io", "volumeattachments")
+CSI_NODES = Kind("storage.k8s.io", "csinodes")
+CSI_DRIVERS = Kind("storage.k8s.io", "csidrivers")
+LEASES = Kind("coordination.k8s.io", "leases", namespaced=True)
+LEASE_NAMESPACE = "kube-node-lease"
+
+
+class ApiError(Exception):
+    """A request failed. With no `status`, there was no answer, and a write may have happened."""
+
+    def __init__(
+        self, request: str, cause: str, status: int | None = None, details: Json | None = None
+    ) -> None:
+        super().__init__(f"{request}: {cause}")
+        self.cause, self.status, self.details = cause, status, details or {}
+
+
+class Api:
+    def __init__(self, client: ApiClient, *, timeout: float, page_size: int) -> None:
+        client.user_agent = USER_AGENT
+        self._client, self._timeout, self._page_size = client, timeout, page_size
+
+    async def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+        """None only if the API server itself says that this very object does not exist."""
+        try:
+            return await self.read(kind.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404 and error.details.get("name") == name:
+                return None
+            raise
+
+    async def pages(
+        self, kind: Kind, namespace: str | None = None, **query: str
+    ) -> AsyncIterator[Json]:
+        query["limit"] = str(self._page_size)
+        while True:
+            page = await self.read(kind.path(namespace), query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def items(
+        self, kind: Kind, namespace: str | None = None, **query: str
+    ) -> AsyncIterator[Json]:
+        async for page in self.pages(kind, namespace, **query):
+            for item in page["items"]:
+                yield item
+
+    async def watch(self, kind: Kind, resource_version: str) -> AsyncIterator[Json]:
+        """Events until the server ends the watch. An expired version raises with status 410."""
+        query = {
+            "watch": "true",
+            "resourceVersion": resource_version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        async with self._response("GET", kind.path(), query, WATCH_SECONDS + 10) as response:
+            async for line in response.content:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    status = event["object"]
+                    raise ApiError(f"watch {kind.resource}", status["message"], status["code"])
+                yield event
+
+    async def read(self, path: str, query: dict[str, str] | None = None) -> Json:
+        """A GET, tried again while the server is busy or failing."""
+        for attempt in range(1, _READ_ATTEMPTS):
+            try:
+                return await self.request("GET", path, query=query)
+            except ApiError as error:
+                if error.status not in (429, 500, 502, 503):
+                    raise
+                await asyncio.sleep(error.details.get("retryAfterSeconds") or 0.1 * attempt)
+        return await self.request("GET", path, query=query)
+
+    async def request(
+        self, method: str, path: str, body: Json | None = None, query: dict[str, str] | None = None
+    ) -> Json:
+        """One attempt. Writes are never repeated, because their evidence ages."""
+        async with self._response(method, path, query or {}, self._timeout, body) as response:
+            answer: Json = json.loads(await response.read())
+            return answer
+
+    @asynccontextmanager
+    async def _response(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        seconds: float,
+        body: Json | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        request = f"{method} {path}"
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            async with await self._client.call_api(
+                path,
+                method,
+                query_params=list(query.items()),
+                header_params={"Accept": "application/json", "Content-Type": content_type},
+                body=body,
+                auth_settings=["BearerToken"],
+                _preload_content=False,
+                _request_timeout=seconds,
+            ) as response:
+                if not response.ok:
+                    is_status = response.content_type == "application/json"
+                    status = await response.json() if is_status else {}
+                    cause = status.get("message") or f"{response.status} {response.reason}"
+                    raise ApiError(request, cause, response.status, status.get("details"))
+                yield response
+        except TimeoutError:
+            raise ApiError(request, f"no answer in {seconds:g} s") from None
+        except (aiohttp.ClientError, json.JSONDecodeError) as error:
+            raise ApiError(request, str(error) or type(error).__name__) from error

@@ -1,0 +1,170 @@
+"""Every sentence that a user reads on the spawn page, or an admin in the log and in Events."""
+
+import json
+import re
+import shlex
+from textwrap import shorten
+
+from .decision import Decision, Reason
+from .facts import OUT_OF_SERVICE_TAINT, Case, Holder
+
+_OLD_MACHINE = "the machine you used last time"
+_ASK = "If this goes on, please tell your hub's administrator."
+MOVING = f"Your files are being moved from {_OLD_MACHINE}. This can take a minute or two."
+
+_FOR_USER = {
+    Reason.STILL_ATTACHED: (
+        f"Your files are still attached to {_OLD_MACHINE}, so your server is starting there."
+    ),
+    Reason.SETTLING: (
+        f"Your files are still attached to {_OLD_MACHINE}, which cannot run your server now. "
+        "Checking whether they can be moved safely."
+    ),
+    Reason.DETACH_FAILING: f"The storage system cannot free your files from {_OLD_MACHINE}. {_ASK}",
+    Reason.MAY_BE_WRITING: (
+        f"Your files are attached to {_OLD_MACHINE}, which is not responding. It may still be "
+        "writing to them, so they stay there until it returns or is known to be off. " + _ASK
+    ),
+    Reason.ATTACHING: "Your files are being attached to another machine. That has to end first.",
+    Reason.ATTACH_FAILING: (
+        f"The storage system is stuck attaching your files to another machine. {_ASK}"
+    ),
+    **dict.fromkeys(
+        (Reason.STILL_MOUNTED, Reason.UNPROVEN),
+        f"Your files are still open on {_OLD_MACHINE}, which cannot run your server now. "
+        f"Moving them could damage them, so they stay there. {_ASK}",
+    ),
+    Reason.NOT_PERMITTED: (
+        f"Your files are still attached to {_OLD_MACHINE}, and this hub is not allowed to "
+        f"move them. {_ASK}"
+    ),
+}
+
+
+def for_user(case: Case, decision: Decision, user: str) -> str:
+    """Plain text with no Kubernetes words, and no name of another user."""
+    if case.holders and (decision.in_use or decision.reason is Reason.STILL_ATTACHED):
+        return _in_use_by(case.holders[0], decision.reason, user)
+    sentence = _FOR_USER.get(decision.reason, MOVING)
+    if decision.needs_an_admin and (error := driver_error(case, decision)):
+        return f'{sentence} The storage system says: "{error}"'
+    return sentence
+
+
+def _in_use_by(holder: Holder, reason: Reason, user: str) -> str:
+    next_step = "Your server will start when that ends."
+    if holder.user not in (None, user):
+        who = "someone else"
+    elif holder.server is None:
+        who = f'the program "{holder.name}"'
+    else:
+        who = f'your server "{holder.server}"' if holder.server else "your default server"
+        next_step = "Stop that server and this one will start."
+    opening = f"Your files are in use by {who}"
+    if reason is Reason.STILL_ATTACHED:
+        return f"{opening}, so this server is starting on the same machine."
+    if reason is Reason.SINGLE_POD:
+        return f"{opening}, and can be open in only one place at a time. {next_step}"
+    return f"{opening}, on a machine with no room for this one. {next_step}"
+
+
+def spawn_failed(last_message: str) -> str:
+    """The last word of a spawn that ran out of time, in place of promises that it will start."""
+    cause = (
+        last_message.replace("and this one will start.", "and try again.")
+        .replace("Your server will start when that ends.", "Try again when that ends.")
+        .replace("Checking whether they can be moved safely.", "Please try again in a minute.")
+    )
+    return f"Your server could not start in time. {cause}"
+
+
+def driver_error(case: Case, decision: Decision) -> str | None:
+    error = {
+        Reason.DEAD_ATTACHMENT: case.attachment.detach_error,
+        Reason.DETACH_FAILING: case.attachment.detach_error,
+        Reason.ATTACH_FAILING: case.attachment.attach_error,
+    }.get(decision.reason)
+    return error and printable(error)[:400]
+
+
+def printable(text: str) -> str:
+    """Text from a driver or a user, on one line and unable to steer a terminal."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def next_step(case: Case, decision: Decision) -> tuple[str, str] | None:
+    """What an admin should make sure of, and the command to run then."""
+    claim, node = case.volume.claim, case.attachment.node
+    target = ["--namespace", claim.namespace, f"pvc/{claim.name}"]
+    release = shlex.join(["va-guard", "release", *target])
+    match decision.reason:
+        case Reason.MAY_BE_WRITING if case.node and not case.node.ready:
+            taint = f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"
+            return (
+                f"confirm in your cloud's or hypervisor's console that {node} is off",
+                shlex.join(["kubectl", "taint", "node", node, taint]),
+            )
+        case Reason.MAY_BE_WRITING:
+            machine = case.attachment.node_id or node
+            return f"confirm that the machine {printable(machine)} is off", release
+        case Reason.STILL_MOUNTED | Reason.UNPROVEN:
+            return f"make room on {node}, or confirm there that the disk is unmounted", release
+        case Reason.DETACH_FAILING | Reason.ATTACH_FAILING:
+            return (
+                "mend what the driver reports",
+                shlex.join(["kubectl", "describe", "volumeattachment", case.attachment.name]),
+            )
+        case Reason.NOT_PERMITTED:
+            return "the release is safe, so run it with your own rights", release
+    return None
+
+
+def for_admin(verb: str, case: Case, decision: Decision, user: str | None = None) -> str:
+    """One line that can be searched: the objects, the decision, its proof, what to run."""
+    claim = case.volume.claim
+    first, command = next_step(case, decision) or (None, None)
+    return log_line(
+        verb,
+        user=user or claim.user,
+        claim=f"{claim.namespace}/{claim.name}",
+        pv=case.volume.name,
+        attachment=case.attachment.name,
+        node=case.attachment.node,
+        rule=decision.rule,
+        reason=decision.reason,
+        proof=decision.proof,
+        how=decision.write,
+        holders=",".join(holder.name for holder in case.holders) or None,
+        driver_error=driver_error(case, decision),
+        first=first,
+        run=command,
+    )
+
+
+def for_event(verb: str, case: Case, decision: Decision) -> str:
+    attachment = case.attachment
+    text = (
+        f"{verb} volume {case.volume.name} on node {attachment.node} ({decision.reason}): "
+        f"{decision.proof}."
+    )
+    if step := next_step(case, decision):
+        text += " First {}, then run: {} ;".format(*step)
+    text += (
+        f" VolumeAttachment {attachment.name}, uid {attachment.uid}, driver {attachment.driver}, "
+        f"node id {attachment.node_id or 'none'}, handle {case.volume.handle or 'in-tree'}."
+    )
+    if error := driver_error(case, decision):
+        text += f" The driver said: {error}"
+    return shorten(text, 1000, placeholder=" ...")
+
+
+def log_line(verb: str, **fields: object) -> str:
+    """logfmt: a value that could pass for another field or line is quoted and escaped."""
+    pairs = (f"{key}={_quoted(str(value))}" for key, value in fields.items() if value is not None)
+    return " ".join([f"va-guard: {verb}", *pairs])
+
+
+def _quoted(value: str) -> str:
+    if re.fullmatch(r"[\w@.,:/+-]+", value):
+        return value
+    return json.dumps(value, ensure_ascii=not value.isprintable())
