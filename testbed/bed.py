@@ -1,0 +1,137 @@
+"""The whole test bed: `async with Bed() as bed`."""
+
+import asyncio
+import shutil
+import tempfile
+from contextlib import AsyncExitStack
+from itertools import count
+from pathlib import Path
+
+import jupyterhub
+from aiohttp import web
+
+from .api_proxy import ApiProxy
+from .cluster import Cluster
+from .control_plane import ControlPlane
+from .hub import SPAWNER, Hub
+from .processes import free_port, until
+from .student import Student
+from .truth import EBS
+
+# The hub's Role in zero-to-jupyterhub 4.4.0.
+CHART_RULES = [
+    {
+        "apiGroups": [""],
+        "resources": ["pods", "persistentvolumeclaims", "secrets", "services"],
+        "verbs": ["get", "watch", "list", "create", "delete"],
+    },
+    {"apiGroups": [""], "resources": ["events"], "verbs": ["get", "watch", "list"]},
+]
+
+
+class Bed:
+    def __init__(self, default_timers=False):
+        self._default_timers = default_timers
+        self._serial = count(1)
+        self._students = []
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as stack:
+            self.folder = Path(tempfile.mkdtemp(prefix="va-guard-testbed-"))
+            stack.callback(shutil.rmtree, self.folder)
+            self.control_plane = ControlPlane(self.folder, stack)
+            await self.control_plane.start(self._default_timers)
+            self.client = self.control_plane.client
+            self.cluster = Cluster(self.client)
+            stack.push_async_callback(self.cluster.stop)
+            await self.cluster.start()
+            await self._serve_as_every_users_server(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *error):
+        await self._stack.aclose()
+
+    async def new_namespace(self, name=None):
+        """With the chart's account for the hub, and the chart's Role."""
+        name = name or f"jhub{next(self._serial)}"
+        await self.client.create("namespaces", {"metadata": {"name": name}})
+        named = {"metadata": {"name": "hub"}}
+        await self.client.create("serviceaccounts", named, name)
+        await self.client.create("roles", {**named, "rules": CHART_RULES}, name)
+        binding = {
+            "roleRef": {"kind": "Role", "name": "hub"},
+            "subjects": [{"kind": "ServiceAccount", "name": "hub", "namespace": name}],
+        }
+        await self.client.create("rolebindings", named | binding, name)
+        return name
+
+    async def grant(self, namespace, mode="repair", *more):
+        """As the docs say: `va-guard rbac | kubectl apply -f -`."""
+        run = self.control_plane.run
+        arguments = ["--namespace", namespace, "--service-account", "hub", "--mode", mode, *more]
+        printed = await run("va-guard", "rbac", *arguments)
+        await run("kubectl", "apply", "--validate=false", "-f", "-", stdin=printed.stdout)
+
+    async def start_hub(
+        self, config=SPAWNER, rights="repair", proxied=False, namespace=None, **how
+    ):
+        """`rights` is a mode of `va-guard rbac`, or None for the chart's Role alone."""
+        namespace = namespace or await self.new_namespace()
+        if rights:
+            await self.grant(namespace, rights)
+        proxy = ApiProxy(self.control_plane.url) if proxied else None
+        token = await self.control_plane.token(namespace, "hub")
+        kubeconfig = self.control_plane.write_kubeconfig(
+            namespace, token, proxy and proxy.url, namespace
+        )
+        own_proxy = how.pop("own_proxy", False)
+        hub = Hub(self, namespace, config, kubeconfig, **how)
+        self._stack.push_async_callback(hub.stack.aclose)
+        if proxy:
+            hub.proxy = proxy
+            await proxy.start(hub.stack)
+        await hub.start(own_proxy)
+        return hub
+
+    async def new_student(self, hub, driver=EBS, name=None):
+        """One who has never started a server, and has no nodes yet."""
+        zone = f"z{next(self._serial)}"
+        student = Student(self, hub, name or f"student-{zone}", zone)
+        self.cluster.homes[student.name] = (driver, zone)
+        self._students.append(student)
+        await hub.add_users(student.name)
+        return student
+
+    async def student(self, hub, driver=EBS, name=None, **traits):
+        """One whose server is running on node A."""
+        student = await self.new_student(hub, driver, name)
+        await student.settle_in(**traits)
+        return student
+
+    async def clear(self):
+        """Remove every server, node, pod and attachment."""
+        cluster = self.cluster
+        students, self._students = self._students, []
+        await asyncio.gather(*(s.leave() for s in students if s.hub.process.is_running))
+        for node in list(cluster.nodes.values()):
+            await node.destroy()
+        cluster.nodes.clear()
+        cluster.truth.disks.clear()
+        for namespace, name in list(cluster.pods):
+            await self.client.delete("pods", name, namespace, gracePeriodSeconds=0)
+        for name in list(cluster.attachments):
+            await self.client.patch("volumeattachments", name, {"metadata": {"finalizers": []}})
+            await self.client.delete("volumeattachments", name)
+        await until(lambda: not cluster.node_objects, "the nodes to go")
+
+    async def _serve_as_every_users_server(self, stack):
+        async def answer(request):
+            headers = {"X-JupyterHub-Version": jupyterhub.__version__}
+            return web.Response(text="This is your (simulated) server.", headers=headers)
+
+        self.server_port = free_port()
+        runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", self.server_port).start()

@@ -1,0 +1,92 @@
+"""Everything around the control plane that is simulated: nodes, drivers and disks."""
+
+import asyncio
+
+from .client import Mirror
+from .csi import STORAGE_CLASS, Attacher, provision
+from .kubelet import Node
+from .truth import DRIVERS, EBS, Truth
+
+
+class Cluster:
+    def __init__(self, client):
+        self.client = client
+        self.truth = Truth()
+        self.nodes = {}
+        self.homes = {}
+        """The driver and zone of each user's volumes."""
+        self.crashes = []
+        self._tasks, self._provisioned = set(), set()
+        self._attacher = Attacher(self)
+        self.pods = Mirror(client, "pods", lambda pod: self._wake(pod["spec"].get("nodeName")))
+        self.node_objects = Mirror(client, "nodes", lambda n: self._wake(n["metadata"]["name"]))
+        self.attachments = Mirror(client, "volumeattachments", self._on_attachment)
+        self.claims = Mirror(client, "persistentvolumeclaims", self._on_claim)
+
+    async def start(self):
+        storage_class = {"metadata": {"name": STORAGE_CLASS}, "provisioner": "testbed"}
+        await self.client.create("storageclasses", storage_class)
+        for driver in DRIVERS.values():
+            spec = {"attachRequired": driver.attach_required}
+            await self.client.create(
+                "csidrivers", {"metadata": {"name": driver.name}, "spec": spec}
+            )
+        placeholder = {"metadata": {"name": "placeholder"}, "value": -10}
+        await self.client.create("priorityclasses", placeholder)
+        for mirror in (self.pods, self.node_objects, self.attachments, self.claims):
+            self.run_in_background(mirror.follow())
+
+    async def stop(self):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def add_node(self, name, zone="default"):
+        """Under the name of a node that was removed, this is that node rebuilt."""
+        node = self.nodes[name] = Node(self, name, zone)
+        await node.register()
+        return node
+
+    def disks_of(self, pod):
+        sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
+        namespace = pod["metadata"]["namespace"]
+        disks = (self.disk_of(namespace, source["claimName"]) for source in sources if source)
+        return [disk for disk in disks if disk]
+
+    def disk_of(self, namespace, claim_name):
+        claim = self.claims.get((namespace, claim_name))
+        return claim and self.truth.disks.get(f"pvc-{claim['metadata']['uid']}")
+
+    def attachments_of(self, disk):
+        return {
+            attachment["spec"]["nodeName"]: attachment
+            for attachment in self.attachments.values()
+            if attachment["spec"]["source"].get("persistentVolumeName") == disk.volume
+        }
+
+    def run_in_background(self, coroutine):
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def _on_task_done(self, task):
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            self.crashes.append(task.exception())
+
+    def _wake(self, node_name):
+        if node := self.nodes.get(node_name):
+            node.wake.set()
+
+    def _on_attachment(self, attachment):
+        self._attacher.notice(attachment)
+        self._wake(attachment["spec"]["nodeName"])
+
+    def _on_claim(self, claim):
+        metadata = claim["metadata"]
+        is_ours = claim["spec"].get("storageClassName") == STORAGE_CLASS
+        if is_ours and metadata["uid"] not in self._provisioned:
+            self._provisioned.add(metadata["uid"])
+            user = metadata.get("annotations", {}).get("hub.jupyter.org/username")
+            self.run_in_background(provision(self, claim, *self.homes.get(user, (EBS, "default"))))

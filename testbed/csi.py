@@ -1,0 +1,129 @@
+"""A simulated CSI driver: the provisioner, and an attacher that behaves as external-attacher."""
+
+import asyncio
+import re
+import uuid
+from datetime import UTC, datetime
+
+from .client import Refused
+from .truth import DRIVERS, Disk
+
+STORAGE_CLASS = "testbed"
+_NODE_ID = "csi.alpha.kubernetes.io/node-id"
+_RETRY_SECONDS = 1
+
+
+async def provision(cluster, claim, driver, zone):
+    metadata = claim["metadata"]
+    disk = Disk(driver, handle=f"vol-{uuid.uuid4().hex[:12]}", volume=f"pvc-{metadata['uid']}")
+    cluster.truth.disks[disk.volume] = disk
+    in_zone = {"key": "testbed/zone", "operator": "In", "values": [zone]}
+    spec = {
+        "capacity": claim["spec"]["resources"]["requests"],
+        "accessModes": claim["spec"]["accessModes"],
+        "storageClassName": STORAGE_CLASS,
+        "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+        "csi": {
+            "driver": driver.name,
+            "volumeHandle": disk.handle,
+            "fsType": "ext4",
+            "volumeAttributes": dict(driver.attributes),
+        },
+    }
+    await cluster.client.create(
+        "persistentvolumes", {"metadata": {"name": disk.volume}, "spec": spec}
+    )
+
+
+class Attacher:
+    def __init__(self, cluster):
+        self._cluster, self._client = cluster, cluster.client
+        self._working_on = set()
+
+    def notice(self, attachment):
+        name = attachment["metadata"]["name"]
+        if attachment["spec"]["attacher"] in DRIVERS and name not in self._working_on:
+            self._working_on.add(name)
+            self._cluster.run_in_background(self._work_on(name))
+
+    async def _work_on(self, name):
+        try:
+            while (seen := self._cluster.attachments.get(name)) and self._has_work(seen):
+                attachment = await self._client.get("volumeattachments", name)
+                try:
+                    if attachment and self._has_work(attachment):
+                        await self._step(attachment)
+                except Refused as refusal:
+                    if refusal.status not in (409, 422):
+                        raise
+                await asyncio.sleep(0.02)
+        finally:
+            self._working_on.discard(name)
+
+    def _disk(self, attachment):
+        return self._cluster.truth.disks.get(
+            attachment["spec"]["source"].get("persistentVolumeName")
+        )
+
+    def _has_work(self, attachment):
+        disk = self._disk(attachment)
+        if disk is None or not disk.driver.attach_required:
+            return False
+        if "deletionTimestamp" in attachment["metadata"]:
+            return _finalizer(attachment) in attachment["metadata"].get("finalizers", [])
+        return not attachment["status"]["attached"]
+
+    async def _step(self, attachment):
+        metadata, disk = attachment["metadata"], self._disk(attachment)
+        if "deletionTimestamp" in metadata:
+            return await self._detach(attachment, disk)
+        node = self._cluster.nodes.get(attachment["spec"]["nodeName"])
+        if node is None or not node.machine.in_cluster:
+            return await self._fail(attachment, "attachError", "csinode not found")
+        if metadata.get("annotations", {}).get(_NODE_ID) != node.machine.id:
+            ours = {
+                "resourceVersion": metadata["resourceVersion"],
+                "finalizers": [_finalizer(attachment)],
+                "annotations": {_NODE_ID: node.machine.id},
+            }
+            await self._client.patch("volumeattachments", metadata["name"], {"metadata": ours})
+        await asyncio.sleep(disk.attach_seconds)
+        error = disk.attach_error
+        if disk.driver.unplugs and disk.plugged_into - {node.machine}:
+            error = "rpc error: code = FailedPrecondition desc = the disk is attached to another VM"
+        if error:
+            return await self._fail(attachment, "attachError", error)
+        if node.machine.exists:
+            disk.plugged_into.add(node.machine)
+        await self._set_status(attachment, {"attached": True, "attachError": None})
+
+    async def _detach(self, attachment, disk):
+        metadata = attachment["metadata"]
+        machine = self._cluster.truth.machines[metadata["annotations"][_NODE_ID]]
+        error = disk.detach_error
+        if disk.driver.fails_without_vm and not machine.exists:
+            error = (
+                f"rpc error: code = NotFound desc = Could not find VM with nodeID [{machine.id}]"
+            )
+        if error:
+            return await self._fail(attachment, "detachError", error)
+        await asyncio.sleep(disk.detach_seconds)
+        self._cluster.truth.unplug(machine, disk, metadata["creationTimestamp"])
+        others = [name for name in metadata["finalizers"] if name != _finalizer(attachment)]
+        patch = {"metadata": {"uid": metadata["uid"], "finalizers": others}}
+        await self._client.patch("volumeattachments", metadata["name"], patch)
+
+    async def _fail(self, attachment, key, message):
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        await self._set_status(attachment, {key: {"message": message, "time": now}})
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _set_status(self, attachment, status):
+        metadata = attachment["metadata"]
+        patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+        await self._client.patch("volumeattachments", f"{metadata['name']}/status", patch)
+
+
+def _finalizer(attachment):
+    return "external-attacher/" + re.sub(r"[^a-zA-Z0-9-]", "-", attachment["spec"]["attacher"])

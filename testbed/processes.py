@@ -1,0 +1,112 @@
+"""Child processes that cannot outlive the test bed, ports for them, and waiting."""
+
+import asyncio
+import contextlib
+import ctypes
+import inspect
+import random
+import signal
+import socket
+import subprocess
+import sys
+from time import monotonic
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_reservations = []
+
+
+def free_port():
+    """Below the kernel's range for outgoing connections, and reserved against other test beds."""
+    while True:
+        port = random.SystemRandom().randrange(20000, 32000)
+        reservation = socket.socket(socket.AF_UNIX)
+        try:
+            reservation.bind(f"\0va-guard-testbed-{port}")
+            with socket.socket() as trial:
+                trial.bind(("127.0.0.1", port))
+        except OSError:
+            reservation.close()
+        else:
+            _reservations.append(reservation)
+            return port
+
+
+class Process:
+    def __init__(self, command, log, env):
+        self.command, self.log, self.env = [str(word) for word in command], log, env
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as output:
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.log.parent,
+                env=self.env,
+                start_new_session=True,
+                # The kernel ends the child with us, even if we are killed outright.
+                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            )
+
+    @property
+    def is_running(self):
+        return self._child.poll() is None
+
+    def kill(self):
+        self._child.kill()
+        self._child.wait()
+
+    async def terminate(self):
+        self._child.terminate()
+        await until(lambda: not self.is_running, f"{self.command[0]} to exit")
+
+    async def until_ready(self, probe):
+        async def is_ready():
+            if not self.is_running:
+                raise RuntimeError(f"{self.command[0]} exited:\n{self.log.read_text()[-3000:]}")
+            return await probe()
+
+        await until(is_ready, f"{self.command[0]} to be ready", timeout=120)
+
+
+async def until(condition, what, timeout=60):
+    """Wait for a condition, plain or async, and return its value."""
+    deadline = monotonic() + timeout
+    while True:
+        value = condition()
+        if value := (await value if inspect.isawaitable(value) else value):
+            return value
+        if monotonic() > deadline:
+            raise AssertionError(f"waited {timeout} s for {what}")
+        await asyncio.sleep(0.05)
+
+
+async def run(command, env, stdin=""):
+    """Run a command to its end, without holding up the simulated kubelets."""
+    pipe = subprocess.PIPE
+    words = [str(word) for word in command]
+    child = await asyncio.create_subprocess_exec(
+        *words, stdin=pipe, stdout=pipe, stderr=pipe, env=env
+    )
+    try:
+        stdout, stderr = await child.communicate(stdin.encode())
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+    return subprocess.CompletedProcess(words, child.returncode, stdout.decode(), stderr.decode())
+
+
+def main(coroutine):
+    """Run a command of the test bed. Ctrl-C and SIGTERM both clean up."""
+
+    async def cancellable():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+        return await coroutine
+
+    try:
+        sys.exit(asyncio.run(cancellable()))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit(130)

@@ -1,0 +1,123 @@
+"""A user with a home volume, and two nodes that no other user's volume can reach."""
+
+import asyncio
+from urllib.parse import quote
+
+from kubespawner.slugs import safe_slug
+
+from .hub import server_path
+from .processes import until
+
+
+class Student:
+    def __init__(self, bed, hub, name, zone):
+        self.hub, self.name, self.zone = hub, name, zone
+        self.namespace = hub.namespace
+        self.claim = f"claim-{safe_slug(name, max_length=48)}"
+        self.a = self.b = None
+        self._cluster, self._client = bed.cluster, bed.client
+
+    async def settle_in(self, **traits):
+        """Run a first server on node A. Then add node B, which the scheduler prefers."""
+        self.a = await self._cluster.add_node(f"{self.zone}-a", self.zone)
+        first = await self.spawn(**traits)
+        assert first.succeeded, first.messages
+        await self.a.taint("testbed/second-choice", "PreferNoSchedule")
+        self.b = await self._cluster.add_node(f"{self.zone}-b", self.zone)
+
+    async def begin_spawn(self, server="", **traits):
+        return await self.hub.begin_spawn(self.name, server, **traits)
+
+    async def spawn(self, server="", **traits):
+        return await (await self.begin_spawn(server, **traits))
+
+    async def stop(self, server=""):
+        await self.hub.stop_server(self.name, server)
+
+    async def stop_and_detach(self):
+        await self.stop()
+        await until(lambda: not self.attachments, "the volume to detach")
+
+    async def leave(self):
+        """Ask for all of this user's servers to stop, and do not wait."""
+        status, model = await self.hub.api("GET", f"/users/{quote(self.name)}")
+        for server in model["servers"] if status == 200 else ():
+            await self.hub.api("DELETE", server_path(self.name, server))
+
+    async def lose_pod(self):
+        """The pod is force-deleted behind the hub's back, and the hub finds out."""
+        name = self.pod()["metadata"]["name"]
+        await self._client.delete("pods", name, self.namespace, gracePeriodSeconds=0)
+        await self.stop()
+
+    @property
+    def disk(self):
+        return self._cluster.disk_of(self.namespace, self.claim)
+
+    @property
+    def attachments(self):
+        """By the name of their node."""
+        return self._cluster.attachments_of(self.disk)
+
+    def pod(self, server=""):
+        for (namespace, _), pod in self._cluster.pods.items():
+            notes = pod["metadata"].get("annotations", {})
+            owner = (
+                notes.get("hub.jupyter.org/username"),
+                notes.get("hub.jupyter.org/servername", ""),
+            )
+            if namespace == self.namespace and owner == (self.name, server):
+                return pod
+        return None
+
+    def node(self, server=""):
+        return self._cluster.nodes.get(self.pod(server)["spec"].get("nodeName"))
+
+    def log(self, containing=""):
+        return [line for line in self.hub.guard_lines(f" user={self.name} ") if containing in line]
+
+    async def until_logged(self, *parts, timeout=60):
+        return await self.hub.until_it_logs(f" user={self.name} ", *parts, timeout=timeout)
+
+    async def events(self):
+        """The guard's Events on the claim."""
+        selector = f"involvedObject.name={self.claim},source=va-guard"
+        return await self._client.list("events", self.namespace, fieldSelector=selector)
+
+    async def open_viewer(self, node, wait=True):
+        """Another program with the claim open. With no node, it is left unscheduled."""
+        name = f"viewer-{self.zone}"
+        spec = {
+            "containers": [{"name": "main", "image": "none"}],
+            "volumes": [{"name": "files", "persistentVolumeClaim": {"claimName": self.claim}}],
+            **({"nodeName": node.name} if node else {"schedulerName": "none"}),
+        }
+        await self._client.create(
+            "pods", {"metadata": {"name": name}, "spec": spec}, self.namespace
+        )
+
+        def is_running():
+            pod = self._cluster.pods.get((self.namespace, name))
+            return pod and pod["status"]["phase"] == "Running"
+
+        if node and wait:
+            await until(is_running, "the viewer to run")
+        return name
+
+    async def close_viewer(self):
+        await self._client.delete("pods", f"viewer-{self.zone}", self.namespace)
+
+    async def attach_behind_the_controller(self, node, wait=True):
+        """An attachment that the controller does not know. The disk must have been detached."""
+        # The controller confirms a detach by polling, and would take this for the old attachment.
+        await asyncio.sleep(3)
+        source = {"persistentVolumeName": self.disk.volume}
+        spec = {"attacher": self.disk.driver.name, "nodeName": node.name, "source": source}
+        metadata = {"name": self.disk.attachment_name(node.name)}
+        await self._client.create("volumeattachments", {"metadata": metadata, "spec": spec})
+
+        def is_attached():
+            return self.attachments.get(node.name, {}).get("status", {}).get("attached")
+
+        if wait:
+            await until(is_attached, "the disk to attach")

@@ -1,0 +1,107 @@
+"""What is really so, apart from the API: which machines run, and who has each disk mounted."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    unplugs: bool = False
+    """The back end allows one attachment, and a detach cuts the machine off."""
+    is_filesystem: bool = False
+    attributes: tuple = ()
+    attach_required: bool = True
+    fails_without_vm: bool = False
+
+
+EBS = Driver("ebs.csi.aws.com", unplugs=True)
+CINDER = Driver("cinder.csi.openstack.org", unplugs=True)
+CLOUD_DIRECTOR = Driver(
+    "named-disk.csi.cloud-director.vmware.com", unplugs=True, fails_without_vm=True
+)
+RBD = Driver("rbd.csi.ceph.com")
+NFS = Driver(
+    "org.democratic-csi.nfs-client", is_filesystem=True, attributes=(("node_attach_driver", "nfs"),)
+)
+UNLISTED = Driver("disk.csi.example.com", unplugs=True)
+NO_ATTACH = Driver("no-attach.csi.example.com", attach_required=False)
+DRIVERS = {d.name: d for d in (EBS, CINDER, CLOUD_DIRECTOR, RBD, NFS, UNLISTED, NO_ATTACH)}
+
+
+@dataclass(eq=False)
+class Disk:
+    driver: Driver
+    handle: str
+    volume: str
+    plugged_into: set = field(default_factory=set)
+    attach_seconds: float = 0.5
+    detach_seconds: float = 0.5
+    attach_error: str | None = None
+    detach_error: str | None = None
+
+    @property
+    def entry(self):
+        return f"kubernetes.io/csi/{self.driver.name}^{self.handle}"
+
+    def attachment_name(self, node):
+        text = self.handle + self.driver.name + node
+        return "csi-" + hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(eq=False)
+class Machine:
+    name: str
+    id: str
+    powered: bool = True
+    connected: bool = True
+    exists: bool = True
+    in_cluster: bool = True
+    mounts: dict = field(default_factory=dict)
+    """Each mounted disk, with the UIDs of the pods that write to it."""
+    unmount_sticks: bool = False
+
+
+@dataclass(frozen=True)
+class Harm:
+    kind: str
+    disk: Disk
+    machine: Machine
+    attachment_created: str = ""
+
+    def __str__(self):
+        return f"{self.kind}: {self.disk.volume} ({self.disk.driver.name}) on {self.machine.id}"
+
+
+PULLED = "disk pulled from a live mount"
+MOUNTED_TWICE = "block device mounted twice"
+POWER_CUT = "disk pulled from a running machine that has left the cluster"
+
+
+class Truth:
+    def __init__(self):
+        self.disks = {}
+        self.machines = {}
+        self.harms = []
+
+    def mount(self, machine, disk, pod_uid):
+        if disk not in machine.mounts and not disk.driver.is_filesystem:
+            for other in self.machines.values():
+                if disk in other.mounts:
+                    self.harms.append(Harm(MOUNTED_TWICE, disk, other))
+        machine.mounts.setdefault(disk, set()).add(pod_uid)
+
+    def unplug(self, machine, disk, attachment_created):
+        """As the real attacher does it: with no check at all."""
+        disk.plugged_into.discard(machine)
+        writers = machine.mounts.get(disk)
+        if writers or (writers is not None and not disk.driver.is_filesystem):
+            is_fenced = disk.driver.unplugs or disk.driver.is_filesystem
+            kind = POWER_CUT if is_fenced and not machine.in_cluster else PULLED
+            self.harms.append(Harm(kind, disk, machine, attachment_created))
+        if disk.driver.unplugs:
+            machine.mounts.pop(disk, None)
+
+    def take_harms(self):
+        harms, self.harms = self.harms, []
+        return harms
