@@ -32,6 +32,7 @@ class Node:
         self.machine = Machine(name, f"vm-{next(_serial)}-{name}")
         self.rejects_pods = False
         self.starts_pods = True
+        self.reports_volumes = True
         self.wake = asyncio.Event()
         self._cluster, self._client = cluster, cluster.client
         self._running = set()
@@ -164,8 +165,10 @@ class Node:
             renewal = {"spec": {"renewTime": _now()}}
             await self._client.patch("leases", self.name, renewal, "kube-node-lease")
         if not self.is_ready:
-            self._published = None  # a real kubelet reports all of its status at once
-            await self._publish_volumes(conditions=_ready_conditions())
+            self._published = set()
+            await self._publish_volumes()
+            status = {"conditions": _ready_conditions()}
+            await self._client.patch("nodes", f"{self.name}/status", {"status": status})
 
     def _pods(self):
         return [p for p in self._cluster.pods.values() if p["spec"].get("nodeName") == self.name]
@@ -198,12 +201,14 @@ class Node:
                     preconditions={"uid": metadata["uid"]},
                 )
 
-    async def _publish_volumes(self, **status):
+    async def _publish_volumes(self):
+        if not self.reports_volumes:
+            return
         disks = self._wanted_disks() | self.machine.mounts.keys()
         entries = {disk.entry for disk in disks if disk.driver.attach_required}
         is_due = monotonic() - self._published_at >= _STATUS_SECONDS
         if entries != self._published or (is_due and entries != set(self.volumes_in_use)):
-            status["volumesInUse"] = sorted(entries)
+            status = {"volumesInUse": sorted(entries)}
             await self._client.patch("nodes", f"{self.name}/status", {"status": status})
             self._published, self._published_at = entries, monotonic()
         elif is_due:

@@ -59,9 +59,13 @@ class Process:
         self._child.kill()
         self._child.wait()
 
-    async def terminate(self):
-        self._child.terminate()
-        await until(lambda: not self.is_running, f"{self.command[0]} to exit")
+    @contextlib.contextmanager
+    def paused(self):
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
 
     async def until_ready(self, probe):
         async def is_ready():

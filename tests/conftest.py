@@ -1,0 +1,91 @@
+from itertools import pairwise
+
+import pytest
+from hypothesis import settings
+
+from testbed.bed import Bed
+from testbed.hub import HOOKS, SPAWNER
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=600)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+async def _session_bed():
+    async with Bed() as bed:
+        yield bed
+
+
+@pytest.fixture
+async def bed(_session_bed):
+    """An empty cluster. The test fails if a disk comes to harm."""
+    cluster = _session_bed.cluster
+    yield _session_bed
+    harms, crashes = cluster.truth.take_harms(), cluster.crashes[:]
+    await _session_bed.clear()
+    cluster.truth.take_harms()
+    cluster.crashes.clear()
+    assert [str(harm) for harm in harms] == []
+    assert crashes == []
+
+
+@pytest.fixture(scope="session")
+def _shared_hubs():
+    return {}
+
+
+@pytest.fixture
+def shared_hub(bed, _shared_hubs):
+    """A hub that other tests have used, since starting one takes seconds."""
+    used = []
+
+    async def get(config=SPAWNER):
+        if config not in _shared_hubs:
+            _shared_hubs[config] = await bed.start_hub(config)
+        hub = _shared_hubs[config]
+        used.append((hub, len(hub.log)))
+        return hub
+
+    yield get
+    for hub, position in used:
+        _check_log(hub.log[position:])
+
+
+@pytest.fixture
+async def hub(shared_hub):
+    return await shared_hub()
+
+
+@pytest.fixture(params=[SPAWNER, HOOKS], ids=["spawner", "hooks"])
+def entry_point(request):
+    return request.param
+
+
+@pytest.fixture
+async def either_hub(shared_hub, entry_point):
+    """Runs the test once through the spawner class, and once through the hooks."""
+    return await shared_hub(entry_point)
+
+
+@pytest.fixture
+async def own_hub(bed):
+    """Starts hubs for this test alone."""
+    hubs = []
+
+    async def start(*args, **kwargs):
+        hubs.append(await bed.start_hub(*args, **kwargs))
+        return hubs[-1]
+
+    yield start
+    for hub in hubs:
+        await hub.stack.aclose()
+        _check_log(hub.log)
+
+
+def _check_log(log):
+    print("\n".join(line for line in log.splitlines() if " log:" not in line)[-20000:])
+    assert "exception was never retrieved" not in log
+    assert "was never awaited" not in log
+    lines = log.splitlines()
+    bugs = [a for a, b in pairwise(lines) if "va-guard: " in a and "Traceback" in b]
+    assert bugs == []

@@ -1,0 +1,399 @@
+"""Whatever goes wrong in or around the guard, a spawn fares as well as with plain KubeSpawner."""
+
+import asyncio
+import re
+
+import pytest
+
+from testbed import situations as s
+from testbed.api_proxy import failure, is_from_guard
+from testbed.hub import PLAIN, SPAWNER
+from testbed.processes import until
+from testbed.truth import NFS, NO_ATTACH
+
+
+def required_terms(pod):
+    node_affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
+    required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    return required.get("nodeSelectorTerms", [])
+
+
+async def wait_for_start_up(bed, hub):
+    """The guard's first list and its check of its rights belong to no spawn."""
+    await until(lambda: any(r["verb"] == "watch" for r in hub.requests(guard_only=True)), "watch")
+
+    def has_checked_its_last_right():
+        return sum("review" in r["objectRef"]["resource"] for r in hub.requests()) >= 17
+
+    await until(has_checked_its_last_right, "the check of the rights")
+
+
+@pytest.mark.smoke
+async def test_healthy_spawn_is_the_same_as_kubespawners(bed, own_hub, entry_point):
+    hub = await own_hub(PLAIN)
+    student = await bed.student(hub)
+
+    async def restart_and_observe():
+        await student.stop_and_detach()
+        await hub.until_idle()
+        position, log_position = bed.control_plane.audit_position(), len(hub.log)
+        spawn = await student.spawn()
+        pod = student.pod()
+        for container in pod["spec"]["containers"]:
+            container["env"] = [
+                e for e in container["env"] if not re.search("TOKEN|COURSE", e["name"])
+            ]
+        manifest = pod["spec"], pod["metadata"]["labels"], pod["metadata"]["annotations"]
+        requests = [r for r in hub.requests(position) if r["verb"] not in ("list", "watch")]
+        assert spawn.succeeded and not spawn.guard_messages
+        assert not re.search("va-guard|modify_pod_hook", hub.log[log_position:])
+        return manifest, len(requests), hub.requests(position, guard_only=True)
+
+    plain_manifest, plain_count, _ = await restart_and_observe()
+    hub.configure(entry_point)
+    await hub.restart()
+    await student.stop_and_detach()
+    assert (await student.spawn()).succeeded
+    await wait_for_start_up(bed, hub)
+    manifest, count, of_the_guard = await restart_and_observe()
+
+    assert manifest == plain_manifest
+    assert count == plain_count + 1
+    assert [(r["verb"], r["objectRef"]["resource"]) for r in of_the_guard] == [
+        ("get", "persistentvolumeclaims")
+    ]
+
+
+async def test_volume_for_many_nodes_costs_two_requests_and_no_pin(bed, own_hub):
+    hub = await own_hub()
+    student = await bed.student(hub, NFS, storage_access_modes=["ReadWriteMany"])
+    await wait_for_start_up(bed, hub)
+    position = bed.control_plane.audit_position()
+
+    spawn = await student.spawn("second")
+
+    assert spawn.succeeded and not spawn.guard_messages
+    assert student.node("second") is student.b
+    assert len(hub.requests(position, guard_only=True)) == 2
+
+
+async def test_attachment_left_for_a_driver_that_needs_none_is_ignored(bed, hub):
+    student = await bed.student(hub, NO_ATTACH)
+    await student.stop()
+    await student.attach_behind_the_controller(student.a, wait=False)
+
+    spawn = await student.spawn()
+
+    assert spawn.succeeded and not spawn.guard_messages and not student.log()
+
+
+async def test_spawn_without_any_claim_is_left_alone(bed, hub):
+    student = await bed.student(hub, volumes=[], volume_mounts=[], storage_pvc_ensure=False)
+    await student.stop()
+
+    assert not student.log()
+
+
+async def test_pin_to_a_full_node_is_withdrawn(bed, either_hub):
+    student = await bed.student(either_hub)
+    await s.stuck_unmount_on_full_node(student)
+
+    spawn = await student.begin_spawn()
+    await student.until_logged("va-guard: withdraw")
+    student.a.stick_unmounts(False)
+
+    assert (await spawn).succeeded
+    assert student.node() is student.b
+    assert required_terms(student.pod()) == []
+    assert len(student.log("va-guard: pin")) == 1
+
+
+async def test_pin_is_withdrawn_when_the_kubelet_rejects_the_pod(bed, hub):
+    student = await bed.student(hub)
+    await s.stuck_unmount(student)
+    student.a.rejects_pods = True
+
+    spawn = await student.begin_spawn()
+    await student.until_logged("va-guard: withdraw")
+    student.a.stick_unmounts(False)
+
+    assert (await spawn).succeeded
+    assert student.node() is student.b
+
+
+async def test_pin_is_withdrawn_when_its_node_dies_before_the_server_runs(bed, hub):
+    student = await bed.student(hub)
+    await s.stuck_unmount(student)
+    student.a.power_off()  # and Ready for some seconds yet
+
+    spawn = await student.begin_spawn()
+    await student.until_logged("va-guard: pin")
+    await student.a.shut_down()
+
+    assert (await spawn).succeeded
+    assert student.node() is student.b
+
+
+async def test_without_rights_spawns_are_plain_until_the_logged_command_is_run(bed, own_hub):
+    hub = await own_hub(rights=None)
+    student = await bed.student(hub)
+
+    assert student.log("va-guard: error stage=spawn")
+    assert await hub.metric("errors_total", stage="spawn") == 1
+    line = await hub.until_it_logs("missing-rights", "watch volumeattachments")
+    await bed.control_plane.run("sh", "-c", line.rpartition('run="')[2].rstrip('"'))
+    await s.stuck_unmount(student)
+
+    assert (await student.spawn()).succeeded
+    assert student.node() is student.a
+    assert len(hub.guard_lines("missing-rights")) == 1
+
+
+async def hang(request):
+    if is_from_guard(request):
+        await asyncio.Future()
+
+
+async def err(request):
+    return failure(500) if is_from_guard(request) else None
+
+
+@pytest.mark.parametrize("fault", [hang, err])
+@pytest.mark.parametrize("from_the_start", [True, False], ids=["cold", "warm"])
+async def test_spawn_goes_ahead_when_the_api_fails_the_guard(bed, own_hub, fault, from_the_start):
+    hub = await own_hub(proxied=True)
+    hub.proxy.interfere = fault if from_the_start else None
+    student = await bed.student(hub)
+    await student.stop_and_detach()
+    hub.proxy.interfere = fault
+
+    spawn = await student.spawn()
+
+    assert spawn.succeeded and not spawn.guard_messages
+    assert student.log("va-guard: error stage=spawn")
+    assert await hub.metric("errors_total", stage="spawn") >= 1
+    await student.stop()
+
+
+async def test_pin_is_withdrawn_even_if_the_api_then_fails_the_guard(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+    await s.stuck_unmount_on_full_node(student)
+
+    async def fail_once_pinned(request):
+        return await err(request) if student.log("va-guard: pin") else None
+
+    hub.proxy.interfere = fail_once_pinned
+    spawn = await student.begin_spawn()
+    await student.until_logged("va-guard: withdraw")
+    student.a.stick_unmounts(False)
+
+    assert (await spawn).succeeded
+    assert student.node() is student.b
+
+
+@pytest.mark.smoke
+async def test_more_held_spawns_than_the_failure_limit_do_not_stop_the_hub(
+    bed, own_hub, entry_point
+):
+    hub = await own_hub(entry_point + "c.VAGuard.timeout = 3")
+    students = await asyncio.gather(*(bed.student(hub) for _ in range(7)))
+    await asyncio.gather(*map(s.open_in_viewer_on_full_node, students))
+
+    async def fail_for_another_reason():
+        spawn = await students[0].spawn("broken", extra_labels={"not a label": "!"})
+        assert spawn.failure
+
+    for _ in range(4):
+        await fail_for_another_reason()
+    for _ in range(2):
+        spawns = await asyncio.gather(*(student.spawn() for student in students))
+        assert all("in use by the program" in spawn.failure for spawn in spawns)
+
+    assert "Aborting" not in hub.log
+    assert await hub.metric("spawn_held_seconds_count", outcome="failed") == 14
+    assert await hub.metric("held_spawns") == 0
+    await fail_for_another_reason()  # the limit still works, and has lost no count
+    await until(lambda: "Aborting due to 5 consecutive" in hub.log, "the hub to give up")
+    await until(lambda: not hub.process.is_running, "the hub to exit")
+
+
+SITE = """
+from kubespawner import KubeSpawner
+from jupyterhub_va_guard import VAGuardSpawner
+import jupyterhub_va_guard
+
+class SiteSpawner(KubeSpawner):
+    async def start(self):
+        self.log.info("site: start")
+        self.volumes = [*self.volumes, {"name": "site", "emptyDir": {}}]
+        return await super().start()
+
+    async def load_user_options(self):
+        await super().load_user_options()
+        self.volumes = [*self.volumes, {"name": "options", "emptyDir": {}}]
+
+    async def progress(self):
+        yield {"message": "site: progress", "progress": 1}
+        async for event in super().progress():
+            yield event
+
+def modify(spawner, pod):
+    spawner.log.info("site: modify")
+    pod.metadata.labels["modified"] = "yes"
+    return pod
+
+def zone_term(operator):
+    return {"matchExpressions": [{"key": "testbed/zone", "operator": operator}]}
+
+c.KubeSpawner.profile_list = [{
+    "display_name": "Big",
+    "kubespawner_override": {
+        "modify_pod_hook": lambda spawner: modify,
+        "extra_pod_config": {"affinity": {"nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution":
+                {"nodeSelectorTerms": [zone_term("DoesNotExist"), zone_term("Exists")]},
+        }}},
+    },
+}]
+c.KubeSpawner.services_enabled = True
+c.KubeSpawner.get_pod_url = lambda spawner, pod: f"http://127.0.0.1:{spawner.port}"
+c.KubeSpawner.after_pod_created_hook = (
+    lambda spawner, pod: spawner.log.info("site: created %s", pod["metadata"]["uid"])
+)
+"""
+AS_SUBCLASS = """
+class Mine(VAGuardSpawner, SiteSpawner):
+    pass
+c.JupyterHub.spawner_class = Mine
+"""
+AS_HOOKS = """
+c.JupyterHub.spawner_class = SiteSpawner
+c.Spawner.pre_spawn_hook = jupyterhub_va_guard.pre_spawn_hook
+c.Spawner.post_stop_hook = jupyterhub_va_guard.post_stop_hook
+"""
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    "entry", [AS_SUBCLASS, AS_HOOKS, AS_HOOKS + AS_SUBCLASS], ids=["subclass", "hooks", "both"]
+)
+async def test_sites_class_profile_hooks_and_affinity_apply_once_each(bed, own_hub, entry):
+    hub = await own_hub(SITE + entry)
+    student = await bed.student(hub)
+
+    async def check_spawn(spawn, log_position):
+        assert (await spawn).succeeded
+        pod, log = student.pod(), hub.log[log_position:]
+        assert pod["metadata"]["labels"]["modified"] == "yes"
+        assert [volume["name"] for volume in pod["spec"]["volumes"]] == ["home", "site", "options"]
+        assert (log.count("site: start"), log.count("site: modify")) == (1, 1)
+        assert log.count("va-guard: pin") == 1
+        assert re.findall(r"site: created (\S+)", log)[-1] == pod["metadata"]["uid"]
+        service = await bed.client.get("services", pod["metadata"]["name"], hub.namespace)
+        assert service["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]
+        return required_terms(pod)
+
+    await s.stuck_unmount(student)
+    position = len(hub.log)
+    terms = await check_spawn(await student.begin_spawn(), position)
+    on_a = [{"key": "metadata.name", "operator": "In", "values": [student.a.name]}]
+    assert [(t["matchExpressions"][0]["operator"], t["matchFields"]) for t in terms] == [
+        ("DoesNotExist", on_a),
+        ("Exists", on_a),
+    ]
+
+    await s.stuck_unmount_on_full_node(student)
+    position = len(hub.log)
+    spawn = await student.begin_spawn()
+    await spawn.until_it_says("cannot run your server now")
+    student.a.stick_unmounts(False)
+    terms = await check_spawn(spawn, position)
+    assert [list(term) for term in terms] == [["matchExpressions"]] * 2
+    assert "site: progress" in spawn.messages
+
+
+INTERNAL_SSL = """
+c.JupyterHub.internal_ssl = True
+c.ConfigurableHTTPProxy.should_start = True
+c.ConfigurableHTTPProxy.command = ["setpriv", "--pdeathsig", "KILL", "configurable-http-proxy"]
+c.ConfigurableHTTPProxy.api_url = c.ConfigurableHTTPProxy.api_url.replace("http:", "https:")
+c.KubeSpawner.get_pod_url = lambda spawner, pod: f"http://127.0.0.1:{spawner.port}"
+"""
+
+
+async def test_secret_and_service_of_internal_ssl_follow_a_withdrawn_pod(bed, own_hub):
+    hub = await own_hub(SPAWNER + INTERNAL_SSL, own_proxy=True)
+    student = await bed.student(hub)
+    student.a.stick_unmounts()
+    await s.node_cut_off(student)
+
+    async def owners():
+        items = await bed.client.list("secrets", hub.namespace)
+        items += await bed.client.list("services", hub.namespace)
+        return [item["metadata"]["ownerReferences"][0]["uid"] for item in items]
+
+    async def belong_to_the_pod():
+        return student.pod() and await owners() == [student.pod()["metadata"]["uid"]] * 2
+
+    spawn = await student.begin_spawn()
+    await until(belong_to_the_pod, "the first pod's Secret and Service")
+    student.a.come_back()
+
+    assert (await spawn).succeeded
+    assert student.log("va-guard: withdraw") and student.node() is student.a
+    assert await belong_to_the_pod()
+
+
+async def test_node_chosen_by_the_admin_is_kept(bed, hub):
+    student = await bed.student(hub, NFS)
+    await s.stuck_unmount(student)
+
+    spawn = await student.spawn(extra_pod_config={"nodeName": student.b.name})
+
+    assert spawn.succeeded
+    assert student.node() is student.b
+    assert not student.log("va-guard: pin")
+
+
+async def test_cancelled_spawn_leaves_nothing_behind_at_any_point(bed, own_hub):
+    hub = await own_hub()
+    student = await bed.student(hub)
+    await s.open_in_viewer_on_full_node(student)
+
+    for delay in (0, 0.05, 0.1, 0.2, 0.4, 0.8, 3):
+        spawn = await student.begin_spawn()
+        await asyncio.sleep(delay)
+        await student.stop()
+        assert not (await spawn).succeeded
+        assert await bed.client.get("pods", f"jupyter-{student.name}", hub.namespace) is None
+        assert set(await hub.passing_tasks()) <= {"_Check.after_stop"}
+
+    await hub.until_idle()
+    assert await hub.metric("held_spawns") == 0
+    await student.close_viewer()
+    assert (await student.spawn()).succeeded
+
+
+async def test_every_open_page_gets_the_reason_even_without_kubespawners_events(bed, hub):
+    student = await bed.student(hub)
+    await s.open_in_viewer_on_full_node(student)
+
+    first = await student.begin_spawn(events_enabled=False)
+    await first.until_it_says("no room")
+    second = hub.open_spawn_page(student.name)
+    await second.until_it_says("no room")
+    await student.close_viewer()
+
+    assert (await first).succeeded and (await second).succeeded
+    assert first.guard_messages == second.guard_messages
+
+
+async def test_reason_stays_the_latest_message_after_kubespawners_events(bed, hub):
+    student = await bed.student(hub)
+    await s.open_in_viewer_on_full_node(student)
+
+    spawn = await student.begin_spawn()
+    await spawn.until_it_says("Multi-Attach")
+
+    await until(lambda: "no room" in spawn.messages[-1], "the reason to come last")
