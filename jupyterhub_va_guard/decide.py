@@ -25,7 +25,11 @@ def decide(case: Case, policy: Policy, *, may_pin: bool = False) -> Decision:
         and not case.holders
     ):
         consent = f"no proof: the driver is in force_drivers, and {policy.force_after:g} s passed"
-        decision = release(case, decision.rule, Reason.FORCED, consent)
+        decision = _release(case, decision.rule, Reason.FORCED, consent)
+    return _if_permitted(decision, policy)
+
+
+def _if_permitted(decision: Decision, policy: Policy) -> Decision:
     if decision.write and decision.write not in policy.writes:
         limit = f"{decision.proof}; the mode or a missing right rules out {decision.write}"
         return _wait(decision.rule, Reason.NOT_PERMITTED, limit)
@@ -43,7 +47,7 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
 
     def release_once_settled(rule: int, reason: Reason, proof: str) -> Decision:
         if settled:
-            return release(case, rule, reason, proof)
+            return _release(case, rule, reason, proof)
         return _wait(rule, Reason.SETTLING, f"{proof}; this must last")
 
     if not volume.can_block_a_spawn or (case.wanted_here and not attachment.deleting):
@@ -65,7 +69,7 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     if fence and not case.holders:
         unused = f"{fence}; no pod uses the claim there"
         if node and not node.ready and SHUTDOWN_TAINT in node.taints:
-            return release(case, 4, Reason.NODE_OFF, f"the cloud says the node is off; {unused}")
+            return _release(case, 4, Reason.NODE_OFF, f"the cloud says the node is off; {unused}")
         if node is None:
             return release_once_settled(5, Reason.NODE_DELETED, f"the node is gone; {unused}")
         if case.machine is Machine.OTHER and not case.in_use_entry:
@@ -132,7 +136,7 @@ def _why_it_may_be_writing(case: Case) -> str | None:
     }.get(case.machine)
 
 
-def release(case: Case, rule: int | None, reason: Reason, proof: str) -> Decision:
+def _release(case: Case, rule: int | None, reason: Reason, proof: str) -> Decision:
     """Let the controller detach in order if it can; delete the attachment otherwise."""
     if case.in_use_entry and not case.entry_removed:
         return Decision(Action.RELEASE, rule, reason, proof, Write.REMOVE_IN_USE_ENTRY)
@@ -148,6 +152,24 @@ def _wait(rule: int | None, reason: Reason, why: str) -> Decision:
 def decide_if_nothing_changes(case: Case, policy: Policy) -> Decision:
     """A verdict from one look, to show. It is never grounds for a write."""
     return decide(replace(case, unchanged_for=inf, not_found_for=inf), policy)
+
+
+def decide_by_hand(case: Case, shown: Case, policy: Policy, *, drop_finalizer: bool) -> Decision:
+    """`va-guard release`: an admin's word is the proof, for the state that they were `shown`."""
+    attachment, proof = case.attachment, "an admin confirmed it"
+    if case.holders:
+        return _wait(None, Reason.HOLDER, "a pod uses the claim")
+    if attachment.deleting:
+        is_stuck = shown.attachment.deleting or attachment.detach_error
+        if not (drop_finalizer and is_stuck and attachment.attacher_finalizers):
+            return _wait(None, Reason.DETACHING, "the driver is detaching it")
+        drop = Decision(Action.DROP_FINALIZER, None, Reason.MANUAL, proof, Write.DROP_FINALIZER)
+        return _if_permitted(drop, policy)
+    if case.node and case.node.ready and not (shown.node and shown.node.ready):
+        return _wait(None, Reason.CHANGED, "the node has come back")
+    if case.in_use_entry and not shown.in_use_entry:
+        return _wait(None, Reason.CHANGED, "the node now lists the volume as in use")
+    return _if_permitted(_release(case, None, Reason.MANUAL, proof), policy)
 
 
 def node_to_pin(cases: Sequence[Case], policy: Policy, tried: Collection[str]) -> str | None:

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     NOT_PERMITTED = "not-permitted"
     FORCED = "forced"
     MANUAL = "manual"
+    CHANGED = "changed"
 
 
 _NEEDS_AN_ADMIN = frozenset(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
@@ -48,14 +48,18 @@ class Inquiry:
         self._names: list[str] = []
         self._told: set[Hashable] = set()
 
-    async def look(self, attachment_names: Iterable[str]) -> list[Case]:
+    async def look(self, attachment_names: Sequence[str]) -> list[Case]:
         """Read afresh. A look that fails or is cancelled starts the settle time again."""
-        self._names = list(attachment_names)
         try:
-            cases = await read.cases(self._actor.api, self.volume, self._names, self._own_pod)
+            cases = await read.cases(self._actor.api, self.volume, attachment_names, self._own_pod)
         except BaseException:
             self._history.forget()
             raise
+        return self.note(cases)
+
+    def note(self, cases: Sequence[Case]) -> list[Case]:
+        """Count a look at all of the volume's attachments towards their settle time."""
+        self._names = [case.attachment.name for case in cases]
         removed = self._actor.entries_removed
         cases = [replace(case, entry_removed=case.attachment.uid in removed) for case in cases]
         return self._history.stamp(cases, monotonic())
@@ -93,10 +97,9 @@ class Inquiry:
         needed = [rights.FOR_WRITE[change]]
         if change is Write.DROP_FINALIZER:
             needed.append(rights.CREATE_EVENTS)
-        for right in needed:
-            if not await rights.is_granted(self._actor.api, right, self.volume.claim.namespace):
-                self._rule_out(change)
-                return False
+        if await rights.missing(self._actor.api, needed, self.volume.claim.namespace):
+            self._rule_out(change)
+            return False
         return True
 
     def tell(self, case: Case, decision: Decision) -> None:

@@ -92,17 +92,16 @@ def printable(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
-def next_step(case: Case, decision: Decision) -> tuple[str, str] | None:
+def next_step(case: Case, decision: Decision) -> tuple[str, list[str]] | None:
     """What an admin should make sure of, and the command to run then."""
     claim, node = case.volume.claim, case.attachment.node
-    target = ["--namespace", claim.namespace, f"pvc/{claim.name}"]
-    release = shlex.join(["va-guard", "release", *target])
+    release = ["va-guard", "release", "--namespace", claim.namespace, f"pvc/{claim.name}"]
     match decision.reason:
         case Reason.MAY_BE_WRITING if case.node and not case.node.ready:
             taint = f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"
             return (
                 f"confirm in your cloud's or hypervisor's console that {node} is off",
-                shlex.join(["kubectl", "taint", "node", node, taint]),
+                ["kubectl", "taint", "node", node, taint],
             )
         case Reason.MAY_BE_WRITING:
             machine = case.attachment.node_id or node
@@ -112,7 +111,7 @@ def next_step(case: Case, decision: Decision) -> tuple[str, str] | None:
         case Reason.DETACH_FAILING | Reason.ATTACH_FAILING:
             return (
                 "mend what the driver reports",
-                shlex.join(["kubectl", "describe", "volumeattachment", case.attachment.name]),
+                ["kubectl", "describe", "volumeattachment", case.attachment.name],
             )
         case Reason.NOT_PERMITTED:
             return "the release is safe, so run it with your own rights", release
@@ -137,7 +136,7 @@ def for_admin(verb: str, case: Case, decision: Decision, user: str | None = None
         holders=",".join(holder.name for holder in case.holders) or None,
         driver_error=driver_error(case, decision),
         first=first,
-        run=command,
+        run=command and shlex.join(command),
     )
 
 
@@ -148,7 +147,7 @@ def for_event(verb: str, case: Case, decision: Decision) -> str:
         f"{decision.proof}."
     )
     if step := next_step(case, decision):
-        text += " First {}, then run: {} ;".format(*step)
+        text += f" First {step[0]}, then run `{shlex.join(step[1])}`."
     text += (
         f" VolumeAttachment {attachment.name}, uid {attachment.uid}, driver {attachment.driver}, "
         f"node id {attachment.node_id or 'none'}, handle {case.volume.handle or 'in-tree'}."

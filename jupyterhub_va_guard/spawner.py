@@ -17,7 +17,6 @@ from .hub.spawn import GuardedSpawn
 from .hub.telling import Event, merged_progress
 from .kube import parse
 from .messages import log_line
-from .options import VAGuard
 
 _STATE_KEY = "va_guard_claims"
 
@@ -45,7 +44,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
         if loop not in self._va_guards:
             self._va_guards[loop] = None
             try:
-                self._va_guards[loop] = Guard(VAGuard(config=self.config), self.log, self.namespace)
+                self._va_guards[loop] = Guard(self)
             except Exception as error:
                 # Raising here would make a restarted hub give up every running server.
                 is_option = isinstance(error, TraitError)

@@ -1,6 +1,7 @@
 """The whole test bed: `async with Bed() as bed`."""
 
 import asyncio
+import json
 import shutil
 import tempfile
 from contextlib import AsyncExitStack
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import jupyterhub
 from aiohttp import web
+
+from jupyterhub_va_guard import rbac
 
 from .api_proxy import ApiProxy
 from .cluster import Cluster
@@ -66,12 +69,12 @@ class Bed:
         await self.client.create("rolebindings", named | binding, name)
         return name
 
-    async def grant(self, namespace, mode="repair", *more):
-        """As the docs say: `va-guard rbac | kubectl apply -f -`."""
-        run = self.control_plane.run
-        arguments = ["--namespace", namespace, "--service-account", "hub", "--mode", mode, *more]
-        printed = await run("va-guard", "rbac", *arguments)
-        await run("kubectl", "apply", "--validate=false", "-f", "-", stdin=printed.stdout)
+    async def grant(self, namespace, mode="repair", verb="apply", **more):
+        """What `va-guard rbac | kubectl apply -f -` does."""
+        objects = rbac.objects(rbac.Grant(namespace, "hub", mode, **more))
+        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        lax = "--validate=false" if verb == "apply" else "--ignore-not-found"
+        await self.control_plane.run("kubectl", verb, lax, "-f", "-", stdin=listing)
 
     async def start_hub(
         self, config=SPAWNER, rights="repair", proxied=False, namespace=None, **how
@@ -123,6 +126,8 @@ class Bed:
         for name in list(cluster.attachments):
             await self.client.patch("volumeattachments", name, {"metadata": {"finalizers": []}})
             await self.client.delete("volumeattachments", name)
+        for name in list(cluster.node_objects):
+            await self.client.delete("nodes", name)
         await until(lambda: not cluster.node_objects, "the nodes to go")
 
     async def _serve_as_every_users_server(self, stack):

@@ -31,6 +31,7 @@ class ControlPlane:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
         self.url = f"https://127.0.0.1:{free_port()}"
+        self._audit, self._audit_offset = [], 0
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("admin", self._token)
         self.env = programs.environment(self.kubeconfig)
@@ -59,7 +60,8 @@ class ControlPlane:
             f"--secure-port={self.url.rpartition(':')[2]}",
             "--cert-dir=certificates",
             "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
+            # As in real clusters. Node also keeps the PV informer alive for admission policies.
+            "--authorization-mode=Node,RBAC",
             "--service-account-issuer=testbed",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
@@ -118,15 +120,19 @@ class ControlPlane:
         return result
 
     def audit_position(self):
-        return (self.folder / "audit.log").stat().st_size
+        return len(self.audit())
 
     def audit(self, since=0):
         """The requests of service accounts, as the API server logged them."""
-        with (self.folder / "audit.log").open() as log:
-            log.seek(since)
-            entries = [json.loads(line) for line in log if line[0] + line[-1] == "{\n"]
-        # A watch is logged when it starts and again when it ends.
-        return [e for e in entries if (e["verb"] == "watch") == (e["stage"] == "ResponseStarted")]
+        with (self.folder / "audit.log").open("rb") as log:
+            log.seek(self._audit_offset)
+            lines = [line for line in log if line.endswith(b"\n")]
+        self._audit_offset += sum(map(len, lines))
+        for entry in map(json.loads, lines):
+            # A watch is logged when it starts and again when it ends.
+            if (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted"):
+                self._audit.append({"objectRef": {"resource": entry["requestURI"]}} | entry)
+        return self._audit[since:]
 
     def _launch(self, program, *arguments):
         process = Process(

@@ -78,14 +78,14 @@ class Process:
 
 async def until(condition, what, timeout=60):
     """Wait for a condition, plain or async, and return its value."""
-    deadline = monotonic() + timeout
+    deadline, pause = monotonic() + timeout, 0.02
     while True:
         value = condition()
         if value := (await value if inspect.isawaitable(value) else value):
             return value
         if monotonic() > deadline:
             raise AssertionError(f"waited {timeout} s for {what}")
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause := min(pause * 1.3, 0.4))
 
 
 async def run(command, env, stdin=""):

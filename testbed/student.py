@@ -107,12 +107,13 @@ class Student:
     async def close_viewer(self):
         await self._client.delete("pods", f"viewer-{self.zone}", self.namespace)
 
-    async def attach_behind_the_controller(self, node, wait=True):
+    async def attach_behind_the_controller(self, node, wait=True, attacher=None):
         """An attachment that the controller does not know. The disk must have been detached."""
         # The controller confirms a detach by polling, and would take this for the old attachment.
         await asyncio.sleep(3)
         source = {"persistentVolumeName": self.disk.volume}
-        spec = {"attacher": self.disk.driver.name, "nodeName": node.name, "source": source}
+        attacher = attacher or self.disk.driver.name
+        spec = {"attacher": attacher, "nodeName": node.name, "source": source}
         metadata = {"name": self.disk.attachment_name(node.name)}
         await self._client.create("volumeattachments", {"metadata": metadata, "spec": spec})
 

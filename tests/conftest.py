@@ -1,3 +1,5 @@
+import os
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -79,6 +81,7 @@ async def own_hub(bed):
     yield start
     for hub in hubs:
         await hub.stack.aclose()
+        await bed.grant(hub.namespace, verb="delete")
         _check_log(hub.log)
 
 
@@ -89,3 +92,16 @@ def _check_log(log):
     lines = log.splitlines()
     bugs = [a for a, b in pairwise(lines) if "va-guard: " in a and "Traceback" in b]
     assert bugs == []
+
+
+@pytest.fixture
+def need():
+    """The path of a program that the test bed does not fetch. CI has to have it."""
+
+    def find(program):
+        if path := shutil.which(program):
+            return path
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"this test needs {program} on the PATH")
+
+    return find

@@ -82,13 +82,14 @@ class _Check:
                 return set()
             self._inquiry = Inquiry(self._guard.actor, volume, self._user)
         inquiry, remaining = self._inquiry, set()
-        for case in await inquiry.look(a.name for a in self._guard.index.of(claim.volume)):
+        for case in await inquiry.look(self._guard.index.names(claim.volume)):
             decision = decide(case, inquiry.policy)
             if case.attachment.uid not in followed or decision.in_use:
                 continue
             remaining.add(case.attachment.uid)
-            if decision.write and await inquiry.repair(case):
-                continue
+            with self._faults.contained():  # a write that keeps failing is a leak too
+                if await inquiry.repair(case):
+                    continue
             decision = decide(case, inquiry.policy)  # the repair may have found a right missing
             if self._is_leak(decision) and not self._reported:
                 self._reported = True

@@ -8,6 +8,7 @@ from kubespawner import KubeSpawner
 
 from .. import messages
 from ..decide import decide, server_is_dead
+from ..decision import Decision
 from ..inquiry import EVIDENCE_SECONDS, Inquiry
 from ..kube import parse, read
 from ..kube.api import Json
@@ -73,35 +74,41 @@ class DeadServerCheck:
                 if not volume:
                     return False
                 self._inquiries[name] = Inquiry(guard.actor, volume, own_pod=spawner.pod_name)
-        inquiries = list(self._inquiries.values())
-        began = monotonic()
-        cases = [
-            replace(case, wanted_here=False)  # as it would be but for this pod
-            for inquiry in inquiries
-            for case in await inquiry.look(
-                a.name for a in guard.index.of(inquiry.volume.name) if a.node == node_name
-            )
-        ]
-        policy = guard.actor.policy
-        if not server_is_dead([inquiry.volume for inquiry in inquiries], cases, policy):
+        began, cases = monotonic(), []
+        for inquiry in self._inquiries.values():
+            there = [a.name for a in guard.index.of(inquiry.volume.name) if a.node == node_name]
+            for case in await inquiry.look(there):
+                cases.append((inquiry, replace(case, wanted_here=False)))  # but for this pod
+        volumes, policy = [each.volume for each in self._inquiries.values()], guard.actor.policy
+        if not server_is_dead(volumes, [case for _, case in cases], policy):
             return False
+        decisions = [(inquiry, decide(case, policy)) for inquiry, case in cases]
+        proof = next(decision for _, decision in decisions if decision.rule in (3, 4, 5))
+        if guard.actor.observe_only:
+            self._tell("would-remove-server", node_name, proof)
+            return False
+        # Without the right to release, removing the pod would only start Kubernetes' own timer.
+        for inquiry, decision in decisions:
+            if decision.write and not await inquiry.is_allowed(decision.write):
+                return False
         if monotonic() - began > EVIDENCE_SECONDS:
             return False
-        decision = next(d for case in cases if (d := decide(case, policy)).rule in (3, 4, 5))
-        verb = "would-remove-server" if guard.actor.observe_only else "remove-server"
-        if not guard.actor.observe_only:
-            await server_pod.force_delete(guard.api, spawner, pod)
-        if not self._told:
-            self._told = True
-            line = messages.log_line(
-                verb,
-                user=spawner.user.name,
-                pod=f"{spawner.namespace}/{spawner.pod_name}",
-                node=node_name,
-                rule=decision.rule,
-                reason=decision.reason,
-                proof=decision.proof,
-            )
-            guard.log.warning("%s", line)
-            guard.actor.on_decision(verb, decision.reason)
-        return not guard.actor.observe_only
+        await server_pod.force_delete(guard.api, spawner, pod)
+        self._tell("remove-server", node_name, proof)
+        return True
+
+    def _tell(self, verb: str, node_name: str, decision: Decision) -> None:
+        if self._told:
+            return
+        self._told, spawner = True, self._spawner
+        line = messages.log_line(
+            verb,
+            user=spawner.user.name,
+            pod=f"{spawner.namespace}/{spawner.pod_name}",
+            node=node_name,
+            rule=decision.rule,
+            reason=decision.reason,
+            proof=decision.proof,
+        )
+        self._guard.log.warning("%s", line)
+        self._guard.actor.on_decision(verb, decision.reason)

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-import shlex
-from collections.abc import Coroutine, Iterator
+import re
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
 
 from kubernetes_asyncio.client import ApiClient
+from kubespawner import KubeSpawner
 
 from ..inquiry import Actor
 from ..kube import rights
@@ -14,6 +15,7 @@ from ..kube.api import Api, ApiError
 from ..kube.index import AttachmentIndex
 from ..messages import log_line
 from ..options import VAGuard
+from ..rbac import Grant
 from . import metrics
 
 _REQUEST_SECONDS = 10.0
@@ -25,8 +27,10 @@ _BACKGROUND_READERS = 4
 class Guard:
     """One per hub process."""
 
-    def __init__(self, options: VAGuard, log: logging.Logger, namespace: str) -> None:
-        self.options, self.log = options, log
+    def __init__(self, first_spawner: KubeSpawner) -> None:
+        """Raises TraitError for a bad option."""
+        self.options = options = VAGuard(config=first_spawner.config)
+        self.log: logging.Logger = first_spawner.log
         # A client of its own, so that the guard can never use up KubeSpawner's connections.
         client = ApiClient()
         self.api = Api(client, timeout=_REQUEST_SECONDS, page_size=_PAGE_SIZE)
@@ -34,7 +38,7 @@ class Guard:
         self.actor = Actor(
             self.api,
             options.policy,
-            log,
+            self.log,
             observe_only=options.mode == "observe",
             on_decision=lambda action, reason: metrics.DECISIONS.labels(action, reason).inc(),
         )
@@ -42,7 +46,8 @@ class Guard:
         """Held for the reads that no user is waiting for."""
         self.node_seen_ready: dict[str, float] = {}
         self._checks: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._task = asyncio.create_task(self._run(client, namespace), name="va-guard watch")
+        introduction = self._introduce(first_spawner.namespace, _namespace_prefix(first_spawner))
+        self._task = asyncio.create_task(self._run(client, introduction), name="va-guard watch")
 
     def start_check(self, namespace: str, claim: str, check: Coroutine[None, None, None]) -> None:
         """Run `check` in the background, in place of any earlier one for this claim."""
@@ -62,14 +67,14 @@ class Guard:
         is_bug = not isinstance(error, ApiError | TimeoutError)
         self.log.warning("%s", line, exc_info=error if is_bug else None)
 
-    async def _run(self, client: ApiClient, namespace: str) -> None:
+    async def _run(self, client: ApiClient, introduction: Awaitable[None]) -> None:
         async with client:  # closed when the hub cancels its tasks on the way out
             await asyncio.gather(
                 self.index.run(lambda error: self.report_fault("watch", error)),
-                self._introduce(namespace),
+                introduction,
             )
 
-    async def _introduce(self, namespace: str) -> None:
+    async def _introduce(self, namespace: str, user_namespace_prefix: str | None) -> None:
         options = self.options
         settings = log_line(
             "started",
@@ -81,35 +86,39 @@ class Guard:
         )
         self.log.info("%s", settings)
         with Faults(self, "startup").contained():
-            missing = [
-                str(right)
-                for right in rights.FOR_MODE[options.mode]
-                if not await rights.is_granted(self.api, right, namespace)
-            ]
+            missing = await rights.missing(self.api, rights.FOR_MODE[options.mode], namespace)
             if not missing:
                 return
             account = "hub"
             match (await rights.own_user_name(self.api)).split(":"):
                 case ["system", "serviceaccount", its_namespace, its_name]:
                     namespace, account = its_namespace, its_name
-            grant = ["--namespace", namespace, "--service-account", account, "--mode", options.mode]
-            command = f"va-guard rbac {shlex.join(grant)} | kubectl apply -f -"
-            line = log_line("missing-rights", rights=", ".join(missing), run=command)
+            command = Grant(namespace, account, options.mode, user_namespace_prefix).command
+            line = log_line("missing-rights", rights=missing, run=f"{command} | kubectl apply -f -")
             self.log.warning("%s", line)
 
 
+def _namespace_prefix(spawner: KubeSpawner) -> str | None:
+    """The part of `user_namespace_template` that comes before anything of the user's."""
+    if not spawner.enable_user_namespaces:
+        return None
+    fixed = re.split(r"\{(?!hubnamespace\})", spawner.user_namespace_template)[0]
+    return str(spawner._expand_user_properties(f"{fixed}x")).removesuffix("x") or None
+
+
 class Faults:
-    """Keeps the guard's failures from reaching the hub. One operation reports only its first."""
+    """Keeps the guard's failures from reaching the hub. One operation reports each kind once."""
 
     def __init__(self, guard: Guard, stage: str, user: str | None = None) -> None:
         self._guard, self._stage, self._user = guard, stage, user
-        self._reported = False
+        self._reported: set[tuple[type, int | None]] = set()
 
     @contextmanager
     def contained(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not self._reported:
+            kind = (type(error), error.status if isinstance(error, ApiError) else None)
+            if kind not in self._reported:
+                self._reported.add(kind)
                 self._guard.report_fault(self._stage, error, self._user)
-            self._reported = True

@@ -29,25 +29,24 @@ async def remove_leftover(api: Api, spawner: KubeSpawner) -> None:
         return
     node_name = node_of(pod)
     node = await read.node(api, node_name) if node_name else None
-    if node and node.ready:
-        await write.delete_pod(api, pod, _GRACE_SECONDS)
-        if await _is_gone_within(_GRACE_SECONDS, spawner, pod):
-            return
-    await force_delete(api, spawner, pod)
+    if not (node and node.ready and await _delete(api, spawner, pod, _GRACE_SECONDS)):
+        await force_delete(api, spawner, pod)
 
 
 async def force_delete(api: Api, spawner: KubeSpawner, pod: Json) -> None:
-    await write.delete_pod(api, pod, 0)
-    # KubeSpawner goes by its reflector, and would take this pod for the next one.
-    await _is_gone_within(_REFLECTOR_LAG_SECONDS, spawner, pod)
+    await _delete(api, spawner, pod, 0)
 
 
-async def _is_gone_within(seconds: float, spawner: KubeSpawner, pod: Json) -> bool:
+async def _delete(api: Api, spawner: KubeSpawner, pod: Json, grace_seconds: int) -> bool:
+    """Waits for the reflector, since KubeSpawner would take this pod for the next one."""
+    uid = pod["metadata"]["uid"]
+    await write.delete_pod(api, spawner.namespace, spawner.pod_name, uid, grace_seconds)
+
     def is_gone() -> bool:
         now = current(spawner)
-        return now is None or now["metadata"]["uid"] != pod["metadata"]["uid"]
+        return now is None or now["metadata"]["uid"] != uid
 
-    return await holds_within(seconds, is_gone)
+    return await holds_within(grace_seconds or _REFLECTOR_LAG_SECONDS, is_gone)
 
 
 async def holds_within(seconds: float, condition: Callable[[], object]) -> bool:

@@ -9,7 +9,7 @@ from ..decision import Action
 from ..facts import Attachment, Case, Claim
 from ..inquiry import Inquiry
 from ..kube import read
-from .guard import Guard
+from .guard import Faults, Guard
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class SpawnVolumes:
     ) -> None:
         self._guard, self._user = guard, user
         self._namespace, self._pod_name = namespace, pod_name
+        self._faults = Faults(guard, "spawn", user)
         self._unread = list(claim_names)
         self._claims: list[Claim] = []
         self._inquiries: dict[Claim, Inquiry] = {}
@@ -77,8 +78,12 @@ class SpawnVolumes:
             decision = decide(case, inquiry.policy, may_pin=case.attachment.node == pin)
             if decision.write is None:
                 inquiry.tell(case, decision)
-            elif repair and not await inquiry.repair(case):
+            elif repair:
+                with self._faults.contained():  # the user is told why, even if the write fails
+                    await inquiry.repair(case)
                 decision = decide(case, inquiry.policy)  # it may have found a right missing
+                if decision.write is None:
+                    inquiry.tell(case, decision)
             message = messages.for_user(case, decision, self._user)
             if decision.action is Action.PIN:
                 for_pin.append(message)
@@ -113,7 +118,7 @@ class SpawnVolumes:
                     continue
                 inquiry = Inquiry(self._guard.actor, volume, self._user, self._pod_name)
                 self._inquiries[claim] = inquiry
-            cases += await self._inquiries[claim].look(a.name for a in self._attachments(claim))
+            cases += await self._inquiries[claim].look(self._guard.index.names(claim.volume))
         return cases
 
     def _attachments(self, claim: Claim) -> tuple[Attachment, ...]:

@@ -27,6 +27,9 @@ class AttachmentIndex:
     def of(self, volume: str | None) -> tuple[Attachment, ...]:
         return self._by_volume.get(volume or "", ())
 
+    def names(self, volume: str | None) -> list[str]:
+        return [attachment.name for attachment in self.of(volume)]
+
     def detached_at(self, volume: str) -> float | None:
         """When the watch last saw an attachment of this volume go, on the monotonic clock."""
         return self._detached_at.get(volume)

@@ -1,5 +1,6 @@
 """The rights that the guard uses, and how to ask whether an account has them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..decision import Write
@@ -62,8 +63,15 @@ FOR_MODE = {
 """Beyond those on pods and claims, which KubeSpawner needs too."""
 
 
-async def is_granted(api: Api, right: Right, namespace: str, subject: Json | None = None) -> bool:
-    """For the caller's own account, or for `subject` (`user` and `groups`)."""
+async def missing(
+    api: Api, needed: Iterable[Right], namespace: str, subject: Json | None = None
+) -> str:
+    """Names those that the caller lacks, or that `subject` (`user` and `groups`) does."""
+    lacking = [right for right in needed if not await _is_granted(api, right, namespace, subject)]
+    return ", ".join(map(str, lacking))
+
+
+async def _is_granted(api: Api, right: Right, namespace: str, subject: Json | None) -> bool:
     attributes = {
         "verb": right.verb,
         "group": right.kind.group,

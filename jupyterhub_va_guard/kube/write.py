@@ -26,12 +26,10 @@ async def apply(api: Api, write: Write, case: Case) -> bool:
             return await _if_unchanged(api, "PATCH", NODES.path(name=node.name) + "/status", patch)
 
 
-async def delete_pod(api: Api, pod: Json, grace_seconds: int) -> bool:
-    """False if that pod was gone already. A later one of the same name is left alone."""
-    metadata = pod["metadata"]
-    options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": metadata["uid"]}}
-    path = PODS.path(metadata["namespace"], metadata["name"])
-    return await _if_unchanged(api, "DELETE", path, options)
+async def delete_pod(api: Api, namespace: str, name: str, uid: str, grace_seconds: int) -> None:
+    """A later pod of the same name is left alone."""
+    options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid}}
+    await _if_unchanged(api, "DELETE", PODS.path(namespace, name), options)
 
 
 async def record_event(api: Api, case: Case, reason: str, message: str) -> None:
@@ -67,7 +65,8 @@ def _version(subject: Attachment | Node) -> Json:
 
 async def _if_unchanged(api: Api, method: str, path: str, body: Json) -> bool:
     try:
-        await api.request(method, path, body)
+        # The server's own deadline, so that a write cannot sit in a queue while its proof ages.
+        await api.request(method, path, body, {"timeout": "8s"})
     except ApiError as error:
         if error.status not in (404, 409):
             raise
