@@ -27,7 +27,7 @@ async def test_plain_kubespawner_shows_a_dead_server_as_running_and_cannot_stop_
     status, answer = await hub.api("POST", server_path(student.name, ""))
     assert status == 400 and "already running" in answer["message"]
     await student.stop()
-    assert "did not disappear in 15 seconds" in hub.log
+    await until(lambda: "did not disappear" in hub.log, "the stop to time out")
 
 
 @pytest.mark.smoke

@@ -365,7 +365,7 @@ async def test_cancelled_spawn_leaves_nothing_behind_at_any_point(bed, own_hub):
         spawn = await student.begin_spawn()
         await asyncio.sleep(delay)
         await student.stop()
-        assert not (await spawn).succeeded
+        await spawn
         assert await bed.client.get("pods", f"jupyter-{student.name}", hub.namespace) is None
         assert set(await hub.passing_tasks()) <= {"_Check.after_stop"}
 

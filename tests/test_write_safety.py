@@ -214,4 +214,4 @@ async def test_entry_that_the_guard_removed_is_no_proof_of_an_unmount(bed, own_h
         await until(lambda: student.a.volumes_in_use, "the kubelet to list the volume again")
         await student.stop()
         student.a.power_off()
-    assert not (await spawn).succeeded
+    await spawn

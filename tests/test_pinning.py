@@ -1,0 +1,85 @@
+from copy import deepcopy
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jupyterhub_va_guard.pinning import pinned_affinity, was_turned_down
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+NODES = [{"metadata.name": name, "zone": zone} for name in "abc" for zone in "xy"]
+
+
+def requirements(key, values):
+    one = st.fixed_dictionaries(
+        {
+            "key": st.just(key),
+            "operator": st.sampled_from(["In", "NotIn"]),
+            "values": st.sampled_from(values).map(list),
+        }
+    )
+    return st.none() | st.lists(one, max_size=2)
+
+
+terms = st.fixed_dictionaries(
+    {},
+    optional={
+        "matchExpressions": requirements("zone", "xy"),
+        "matchFields": requirements("metadata.name", "abc"),
+    },
+)
+required = st.none() | st.fixed_dictionaries({"nodeSelectorTerms": st.lists(terms, max_size=3)})
+node_affinities = st.none() | st.fixed_dictionaries(
+    {}, optional={REQUIRED: required, "preferred": st.just(["kept"])}
+)
+affinities = st.none() | st.fixed_dictionaries(
+    {}, optional={"nodeAffinity": node_affinities, "podAffinity": st.just({"kept": True})}
+)
+
+
+def allows(affinity, node):
+    """As the scheduler reads it: terms are ORed, and an empty term matches nothing."""
+    selector = ((affinity or {}).get("nodeAffinity") or {}).get(REQUIRED)
+    if selector is None:
+        return True
+    lists = [
+        (term.get("matchExpressions") or []) + (term.get("matchFields") or [])
+        for term in selector["nodeSelectorTerms"]
+    ]
+    return any(
+        needs and all((node[r["key"]] in r["values"]) == (r["operator"] == "In") for r in needs)
+        for needs in lists
+    )
+
+
+@given(affinities)
+def test_pin_narrows_the_choice_to_that_node_and_changes_nothing_else(affinity):
+    before = deepcopy(affinity)
+
+    pinned = pinned_affinity(affinity, "a")
+
+    for node in NODES:
+        assert allows(pinned, node) == (allows(before, node) and node["metadata.name"] == "a")
+    assert affinity == before
+    assert pinned.get("podAffinity") == (before or {}).get("podAffinity")
+    preferred = ((before or {}).get("nodeAffinity") or {}).get("preferred")
+    assert pinned["nodeAffinity"].get("preferred") == preferred
+
+
+def unschedulable(message="0/2 nodes are available", reason="Unschedulable"):
+    return {"conditions": [{"type": "PodScheduled", "reason": reason, "message": message}]}
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        ({"phase": "Pending"}, False),
+        ({"phase": "Failed"}, True),
+        (unschedulable(), True),
+        (unschedulable() | {"nominatedNodeName": "a"}, False),
+        (unschedulable(reason="SchedulingGated"), False),
+        (unschedulable("pod has unbound immediate PersistentVolumeClaims."), False),
+    ],
+)
+def test_verdict_on_a_pinned_pod(status, expected):
+    assert was_turned_down({"status": status}) is expected
