@@ -12,7 +12,7 @@ VENV := .venv-$(HUB)
 BIN := $(VENV)/bin
 export TESTBED_KUBERNETES := $(KUBERNETES)
 
-.PHONY: test lint smoke demo playground soak bench programs
+.PHONY: test lint smoke demo playground soak bench reference programs
 
 test: lint programs
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -27,6 +27,9 @@ smoke: programs
 
 demo playground soak bench: programs
 	@$(BIN)/python -m testbed.$@ $(ARGS)
+
+reference: $(VENV)/installed
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 programs: $(VENV)/installed
 	@$(BIN)/python -m testbed.programs

@@ -101,12 +101,14 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
         proof = "a live kubelet has unmounted it; no pod uses the claim there"
         return release_once_settled(10, Reason.UNMOUNTED, proof)
 
-    if storage is Storage.NETWORK_FILESYSTEM:
-        proof = f"{fence} on a Ready node; no pod uses the claim there"
+    if storage is Storage.NETWORK_FILESYSTEM and case.lease_fresh:
+        proof = f"{fence}; a live kubelet has no pod that uses the claim"
         return release_once_settled(11, Reason.NETWORK_FILESYSTEM, proof)
 
     if not settled:
         return _wait(12, Reason.SETTLING, "the kubelet may be about to unmount it")
+    if not case.lease_fresh:
+        return _wait(12, Reason.UNPROVEN, "the node's Lease is stale, or a clock is wrong")
     if case.in_use_entry:
         return _wait(12, Reason.STILL_MOUNTED, "the node lists this block device as in use")
     return _wait(12, Reason.UNPROVEN, "nothing shows that the node has unmounted it")

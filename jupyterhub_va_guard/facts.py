@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from functools import lru_cache
 from hashlib import sha256
 
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
@@ -14,6 +15,12 @@ _ENTRY_PREFIX = "kubernetes.io/csi/"
 def attachment_name(driver: str, handle: str, node: str) -> str:
     """The name that Kubernetes gives this VolumeAttachment, every time."""
     return "csi-" + sha256(f"{handle}{driver}{node}".encode()).hexdigest()
+
+
+@lru_cache(maxsize=256)  # a survey asks about each of a node's volumes in turn
+def _by_attachment_name(entries: tuple[str, ...], node: str) -> dict[str, str]:
+    parts = {entry: entry.removeprefix(_ENTRY_PREFIX).partition("^") for entry in entries}
+    return {attachment_name(driver, handle, node): e for e, (driver, _, handle) in parts.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +88,7 @@ class Attachment:
 
     def entry_in(self, entries: tuple[str, ...]) -> str | None:
         """This volume's entry in one of a node's lists. Needs no handle from the PV."""
-        for entry in entries:
-            driver, _, handle = entry.removeprefix(_ENTRY_PREFIX).partition("^")
-            if attachment_name(driver, handle, self.node) == self.name:
-                return entry
-        return None
+        return _by_attachment_name(entries, self.node).get(self.name)
 
 
 @dataclass(frozen=True, slots=True)

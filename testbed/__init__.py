@@ -1,1 +1,1 @@
-"""A real control plane and a real hub, with simulated kubelets and disks. See docs/testbed.md."""
+"""A real control plane and a real hub, with simulated kubelets and disks. See CONTRIBUTING.md."""

@@ -95,21 +95,23 @@ class Attacher:
         if error:
             return await self._fail(attachment, "attachError", error)
         if node.machine.exists:
-            disk.plugged_into.add(node.machine)
+            self._cluster.truth.plug(node.machine, disk)
         await self._set_status(attachment, {"attached": True, "attachError": None})
 
     async def _detach(self, attachment, disk):
         metadata = attachment["metadata"]
         machine = self._cluster.truth.machines[metadata["annotations"][_NODE_ID]]
         error = disk.detach_error
-        if disk.driver.fails_without_vm and not machine.exists:
+        # Cloud Director looks a VM up by its name, so it finds one that was rebuilt.
+        namesakes = (m for m in self._cluster.truth.machines.values() if m.name == machine.name)
+        if disk.driver.fails_without_vm and not any(vm.exists for vm in namesakes):
             error = (
                 f"rpc error: code = NotFound desc = Could not find VM with nodeID [{machine.id}]"
             )
         if error:
             return await self._fail(attachment, "detachError", error)
         await asyncio.sleep(disk.detach_seconds)
-        self._cluster.truth.unplug(machine, disk, metadata["creationTimestamp"])
+        self._cluster.truth.unplug(machine, disk)
         others = [name for name in metadata["finalizers"] if name != _finalizer(attachment)]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": others}}
         await self._client.patch("volumeattachments", metadata["name"], patch)

@@ -112,7 +112,8 @@ class Hub:
         self.stack.callback(self.process.kill)
         self.session = await self.stack.enter_async_context(
             aiohttp.ClientSession(
-                self.url,
+                # Straight to the hub where that is possible, which spares the proxy's CPU time.
+                self.url if own_proxy else f"http://127.0.0.1:{settings['hub_port']}",
                 headers={"Authorization": f"token {settings['token']}"},
                 connector=aiohttp.TCPConnector(limit=0, force_close=True),
                 timeout=aiohttp.ClientTimeout(),
@@ -130,7 +131,7 @@ class Hub:
     async def _is_ready(self):
         try:
             async with self.session.get("/hub/api/user") as response:
-                return response.status == 200
+                return response.status == 200 and "is now running" in self.log_of_this_run
         except aiohttp.ClientError:
             return False
 
@@ -176,6 +177,10 @@ class Hub:
     @property
     def log(self):
         return self.process.log.read_text()
+
+    @property
+    def log_of_this_run(self):
+        return self.log.rpartition("Running JupyterHub version")[2]
 
     def guard_lines(self, containing=""):
         lines = self.log.splitlines()

@@ -1,42 +1,48 @@
-"""Runs inside the test hub, and reports its tasks, memory and event-loop stalls."""
+"""Runs inside the test hub, and reports its tasks, its memory and how long it blocks its loop."""
 
 import asyncio
 import json
 from pathlib import Path
-from time import perf_counter
+from time import process_time, thread_time
 
-_TICK_SECONDS = 0.005
-_state = {"longest_stall": 0.0}
+_longest = {"longest_step": 0.0, "longest_guard_step": 0.0}
+_servers = []
+_run_step = asyncio.Handle._run
 
 
 def start(port):
-    if "server" not in _state:  # the hub can load its configuration twice
-        _state["server"] = asyncio.create_task(asyncio.start_server(_answer, "127.0.0.1", port))
+    if not _servers:  # the hub can load its configuration twice
+        _servers.append(asyncio.create_task(asyncio.start_server(_answer, "127.0.0.1", port)))
 
 
-async def _time_the_loop():
-    while True:
-        before = perf_counter()
-        await asyncio.sleep(_TICK_SECONDS)
-        stall = perf_counter() - before - _TICK_SECONDS
-        _state["longest_stall"] = max(_state["longest_stall"], stall)
+def _code(task):
+    return getattr(task.get_coro(), "cr_code", None) if isinstance(task, asyncio.Task) else None
 
 
-def _is_of_a_spawn_or_the_guard(task):
-    code = getattr(task.get_coro(), "cr_code", None)
-    return code and ("jupyterhub_va_guard" in code.co_filename or code.co_name == "_start")
+def _is_the_guards(code):
+    return code and "jupyterhub_va_guard" in code.co_filename
+
+
+def _timed_step(handle):
+    """In CPU time, since the hub shares its cores with the whole test bed."""
+    task, before = getattr(handle._callback, "__self__", None), thread_time()
+    _run_step(handle)
+    if (took := thread_time() - before) > _longest["longest_guard_step"]:
+        _longest["longest_step"] = max(_longest["longest_step"], took)
+        if _is_the_guards(_code(task)):
+            _longest["longest_guard_step"] = took
 
 
 async def _answer(reader, writer):
-    if (await reader.readline()).strip() == b"time" and "timer" not in _state:
-        _state["timer"] = asyncio.create_task(_time_the_loop())
-    tasks = filter(_is_of_a_spawn_or_the_guard, asyncio.all_tasks())
+    if (await reader.readline()).strip() == b"time":
+        asyncio.Handle._run = _timed_step
+    codes = filter(None, map(_code, asyncio.all_tasks()))
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     report = {
-        "tasks": sorted(task.get_coro().__qualname__ for task in tasks),
-        "longest_stall": _state["longest_stall"],
+        "tasks": sorted(c.co_qualname for c in codes if _is_the_guards(c) or c.co_name == "_start"),
         "memory_mb": int(status["VmRSS"].split()[0]) / 1024,
+        "cpu_seconds": process_time(),
+        **_longest,
     }
-    _state["longest_stall"] = 0.0
     writer.write(json.dumps(report).encode())
     writer.close()

@@ -238,8 +238,9 @@ class Node:
                 await self._report(pod, {"phase": "Failed", "reason": "OutOfcpu"})
             elif self.starts_pods and all(map(self._can_mount, disks)):
                 self._running.add(uid)
+                is_pinned = "matchFields" in str(pod["spec"].get("affinity"))
                 for disk in disks:
-                    self._cluster.truth.mount(self.machine, disk, uid)
+                    self._cluster.truth.mount(self.machine, disk, uid, is_pinned)
                 await self._report(pod, _running_status(pod))
 
     async def _report(self, pod, status):

@@ -104,8 +104,8 @@ class Student:
             await until(is_running, "the viewer to run")
         return name
 
-    async def close_viewer(self):
-        await self._client.delete("pods", f"viewer-{self.zone}", self.namespace)
+    async def close_viewer(self, **options):
+        await self._client.delete("pods", f"viewer-{self.zone}", self.namespace, **options)
 
     async def attach_behind_the_controller(self, node, wait=True, attacher=None):
         """An attachment that the controller does not know. The disk must have been detached."""

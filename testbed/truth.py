@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ class Harm:
     kind: str
     disk: Disk
     machine: Machine
-    attachment_created: str = ""
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    since: datetime | None = None
+    """When the disk was attached to that machine."""
+    by_a_pin: bool = False
 
     def __str__(self):
         return f"{self.kind}: {self.disk.volume} ({self.disk.driver.name}) on {self.machine.id}"
@@ -83,22 +87,33 @@ class Truth:
         self.disks = {}
         self.machines = {}
         self.harms = []
+        self._plugged_at = {}
 
-    def mount(self, machine, disk, pod_uid):
+    def plug(self, machine, disk):
+        disk.plugged_into.add(machine)
+        self._plugged_at[machine, disk] = datetime.now(UTC)
+
+    def mount(self, machine, disk, pod_uid, is_pinned):
         if disk not in machine.mounts and not disk.driver.is_filesystem:
             for other in self.machines.values():
                 if disk in other.mounts:
-                    self.harms.append(Harm(MOUNTED_TWICE, disk, other))
+                    # A new pod, pinned to the name of a node that is another machine now.
+                    misled = machine.name == other.name and pod_uid not in other.mounts[disk]
+                    self._harm(MOUNTED_TWICE, disk, other, by_a_pin=is_pinned and misled)
         machine.mounts.setdefault(disk, set()).add(pod_uid)
 
-    def unplug(self, machine, disk, attachment_created):
+    def _harm(self, kind, disk, machine, **more):
+        since = self._plugged_at.get((machine, disk))
+        self.harms.append(Harm(kind, disk, machine, since=since, **more))
+
+    def unplug(self, machine, disk):
         """As the real attacher does it: with no check at all."""
         disk.plugged_into.discard(machine)
         writers = machine.mounts.get(disk)
         if writers or (writers is not None and not disk.driver.is_filesystem):
             is_fenced = disk.driver.unplugs or disk.driver.is_filesystem
             kind = POWER_CUT if is_fenced and not machine.in_cluster else PULLED
-            self.harms.append(Harm(kind, disk, machine, attachment_created))
+            self._harm(kind, disk, machine)
         if disk.driver.unplugs:
             machine.mounts.pop(disk, None)
 

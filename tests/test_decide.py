@@ -106,6 +106,7 @@ TABLE = {
     "wrong handle": (case(in_use=False, of={"handle": "vol-2"}), 12, "unproven", None),
     "we removed the entry": (case(in_use=False, entry_removed=True), 12, "unproven", None),
     "NFS": (case(NFS), 11, "network-filesystem", EDIT),
+    "NFS, dead but still Ready": (case(NFS, lease_fresh=False), 12, "unproven", None),
     "NFS, unsettled": (case(NFS, unchanged_for=0), 11, "settling", None),
     "mounted": (case(unchanged_for=1e9), 12, "still-mounted", None),
     "mounted, unsettled": (case(unchanged_for=0), 12, "settling", None),

@@ -69,15 +69,11 @@ def documented_proofs(given):
     handle = given["of"]["handle"]
     recognisable = handle == "vol-1" or (handle is None and given["known_to_controller"])
     replaced = not same_machine and given["node_id"] is not None and not in_use
-    live = ready and same_machine and settled
+    live = ready and same_machine and settled and given["lease_fresh"]
     return {
         4: fenceable and not gone and not ready and SHUTDOWN_TAINT in given["taints"],
         5: fenceable and settled and (gone or replaced),
-        10: live
-        and not in_use
-        and given["lease_fresh"]
-        and recognisable
-        and not given["entry_removed"],
+        10: live and not in_use and recognisable and not given["entry_removed"],
         11: live and driver == NFS,
     }
 

@@ -107,7 +107,11 @@ def parser() -> ArgumentParser:
     verb.add_argument("--apply", action="store_true", help="write; the default is a dry run")
     verb.add_argument("--every", type=_positive, metavar="SECONDS", help="keep running")
     verb.add_argument(
-        "--rate", type=_positive, default=2.0, help="repairs a second, at most (default: 2)"
+        "--rate",
+        type=_positive,
+        default=2.0,
+        metavar="N",
+        help="repairs a second, at most (default: 2)",
     )
 
     verb = add_verb("release", release, "free a volume on your word, where there is no proof")
@@ -134,6 +138,7 @@ def _add_scope(verb: ArgumentParser, *, is_offline: bool) -> None:
         "-n",
         "--namespace",
         type=_name(_LABEL),
+        metavar="NAME",
         required=is_offline,
         help="the hub's namespace" + ("" if is_offline else " (default: the context's or pod's)"),
     )
@@ -149,7 +154,7 @@ def _add_scope(verb: ArgumentParser, *, is_offline: bool) -> None:
 
 def _add_cluster(verb: ArgumentParser) -> None:
     verb.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
-    verb.add_argument("--context", help="as for kubectl")
+    verb.add_argument("--context", metavar="NAME", help="as for kubectl")
     for name in ("exclusive", "force"):
         verb.add_argument(
             f"--{name}-drivers",

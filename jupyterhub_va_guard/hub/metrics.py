@@ -8,7 +8,7 @@ _BUCKETS = (0.5, 1, 2.5, 5, 10, 15, 30, 60, 120, 300, 600)
 
 DECISIONS = Counter(
     f"{_PREFIX}_decisions",
-    "Decisions about an attachment that was in the way",
+    "Decisions about an attachment that was in the way, each counted once a spawn or stop",
     ["action", "reason"],
 )
 HELD_SPAWNS = Gauge(f"{_PREFIX}_held_spawns", "Spawns that are waiting for a volume now")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from copy import copy
+from enum import Enum, auto
 from time import monotonic
 from typing import Any
 
@@ -27,6 +28,11 @@ _VERDICT_SECONDS = 3.0
 _PIN_PATIENCE_SECONDS = 45.0
 """For a preemption to end: the default grace period of its victims, and some."""
 _PINNED_NODE_CHECK_SECONDS = 5.0
+
+
+class _Ending(Enum):
+    WITHDRAW = auto()
+    GIVE_UP = auto()
 
 
 class GuardedSpawn:
@@ -77,7 +83,7 @@ class GuardedSpawn:
                 # KubeSpawner's own timeout is jittered, and can come a tenth early.
                 if not (isinstance(starting.exception(), TimeoutError) and self.hold.reason):
                     return starting.result()
-            elif watching.result() == "withdraw":
+            elif watching.result() is _Ending.WITHDRAW:
                 return None
             raise self._give_up()
         finally:
@@ -149,16 +155,17 @@ class GuardedSpawn:
             self._tried.add(outlook.pin)
         self.hold.update(outlook.message, held=not outlook.pin)
 
-    async def _watch(self) -> str:
+    async def _watch(self) -> _Ending:
         """Ends only if the pod is to be withdrawn, or the spawn is to fail."""
         await self._created.wait()
         if self._volumes is None:
             await asyncio.Future()
-        if self._pin and not await self._pin_is_accepted():
-            return self._withdraw(pin=None)
         start_timeout, timeout = self._spawner.start_timeout, self._guard.options.timeout
         last_moment = start_timeout - min(_LAST_MOMENT_MARGIN_SECONDS, start_timeout / 10)
         deadline = last_moment if timeout is None else min(timeout, last_moment)
+        patience = min(_PIN_PATIENCE_SECONDS, last_moment - self._age)
+        if self._pin and not await self._pin_is_accepted(patience):
+            return self._withdraw(pin=None)
         created = monotonic()
         while True:
             outlook = None
@@ -180,7 +187,7 @@ class GuardedSpawn:
                     self._adopt(outlook)
             # Short of the last moment, a spawn fails only on what has just been seen.
             if self.hold.reason and self._age >= (deadline if outlook else last_moment):
-                return "give up"
+                return _Ending.GIVE_UP
             pause = 1.0 if monotonic() - created < 20 else 3.0
             upcoming = [moment - self._age for moment in (deadline, last_moment)]
             await asyncio.sleep(min([pause, *(wait for wait in upcoming if wait > 0)]))
@@ -197,7 +204,7 @@ class GuardedSpawn:
             self._own_node, self._tried if may_pin else None, repair=True
         )
 
-    async def _pin_is_accepted(self) -> bool:
+    async def _pin_is_accepted(self, patience: float) -> bool:
         """Needs no request, so that a pin cannot outlast the guard's access to the API."""
         volumes = self._volumes
         assert volumes is not None
@@ -206,9 +213,7 @@ class GuardedSpawn:
             pod = self._own_pod()
             return pod is not None and (was_turned_down(pod) or not volumes.usable_on(self._pin))
 
-        await server_pod.holds_within(
-            _PIN_PATIENCE_SECONDS, lambda: self._own_node() or is_hopeless()
-        )
+        await server_pod.holds_within(patience, lambda: self._own_node() or is_hopeless())
         return self._own_node() is not None
 
     async def _pin_died(self) -> bool:
@@ -221,7 +226,7 @@ class GuardedSpawn:
         node = await read.node(self._guard.api, self._pin)
         return node is None or not node.ready
 
-    def _withdraw(self, pin: str | None) -> str:
+    def _withdraw(self, pin: str | None) -> _Ending:
         if pod := self._own_pod():
             self._withdrawn.add(pod["metadata"]["uid"])
         why = f"its volume is on {pin}" if pin else f"it cannot start on {self._pin}"
@@ -234,7 +239,7 @@ class GuardedSpawn:
         )
         self._guard.log.info("%s", line)
         self._pin = pin
-        return "withdraw"
+        return _Ending.WITHDRAW
 
     def _give_up(self) -> Exception:
         assert self.hold.reason is not None

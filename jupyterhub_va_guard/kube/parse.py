@@ -8,8 +8,8 @@ from ..drivers import MIGRATED_PLUGINS
 from ..facts import Attachment, Case, Claim, Holder, Node, Volume
 from .api import Json
 
-LEASE_FRESH_SECONDS = 20.0
-"""Two of a kubelet's renewals."""
+LEASE_FRESH_SECONDS = 14.0
+"""A kubelet renews every 10 s. Under the settle time, so that one renewal falls inside that."""
 _USER = "hub.jupyter.org/username"
 _SERVER = "hub.jupyter.org/servername"
 

@@ -1,0 +1,23 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      # For promtool. The runner's image has Chromium.
+      - run: sudo apt-get update && sudo apt-get install --yes prometheus
+      - run: make test
+      - run: make smoke HUB=newest KUBERNETES=1.30

@@ -1,0 +1,85 @@
+"""Prints reference.md from the traits, the parser and the metrics. `make reference` saves it."""
+
+from jupyterhub_va_guard import VAGuard
+from jupyterhub_va_guard.cli.main import parser
+from jupyterhub_va_guard.hub import metrics
+
+
+def table(header, rows):
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def options():
+    for name, trait in VAGuard.class_traits(config=True).items():
+        default = trait.default()
+        shown = "[]" if default == frozenset() else repr(default)
+        yield f"`{name}`", f"`{shown}`", " ".join(trait.help.split())
+
+
+def verbs():
+    return parser()._subparsers._group_actions[0].choices
+
+
+def commands():
+    return ((f"`va-guard {name}`", verb.description) for name, verb in verbs().items())
+
+
+def arguments():
+    found = {}
+    for name, verb in verbs().items():
+        for action in verb._actions[1:]:
+            value = action.metavar or " or ".join(action.choices or ())
+            spelling = f"{', '.join(action.option_strings)} {value}".strip()
+            found.setdefault((spelling, action.help), []).append(name)
+    for (spelling, meaning), names in found.items():
+        yield f"`{spelling}`", ", ".join(names), meaning
+
+
+def series():
+    for metric in filter(lambda value: hasattr(value, "_labelnames"), vars(metrics).values()):
+        name = metric._name + "_total" * (metric._type == "counter")
+        yield f"`{name}`", metric._type, ", ".join(metric._labelnames), metric._documentation
+
+
+print(f"""\
+# Reference
+
+<!-- Made by `make reference`. Edit the source or make_reference.py. -->
+
+## Options
+
+Set them as `c.VAGuard.NAME`, or under `hub.config.VAGuard` in the chart's values.
+
+{table(["Option", "Default", "Meaning"], options())}
+
+The guard adds one key to a running server's saved state, `va_guard_claims`: the names of its pod's
+claims. Plain KubeSpawner ignores it.
+
+## Commands
+
+{table(["Command", "What it does"], commands())}
+
+They find the cluster as kubectl does, or use the pod's service account. Results go to stdout and
+all else to stderr. `-o json` gives an object with `items`; `sweep --every` gives one item a line.
+
+{table(["Argument", "Commands", "Meaning"], arguments())}
+
+A verdict is what the guard will decide if nothing changes: `stuck` needs you, `repairable` is for
+`sweep`, `busy` is under way, and `ok` is in use or harmless. A sweep's result is `would-repair`,
+`repaired`, `gone-already`, `changed` (no longer safe or needed), `still-attached` or `failed`.
+
+| Exit code | Meaning |
+| --- | --- |
+| 0 | Done. `status` and `explain` give 0 whatever they show |
+| 1 | A release was refused, declined or unfinished; a repair failed; `doctor` found a problem |
+| 2 | Bad arguments |
+| 3 | No cluster, a wrong context, or a missing right |
+| 4 | No such user or claim |
+| 130 | Interrupted |
+
+## Metrics
+
+They are on `/hub/metrics`, under the hub's own prefix. The [runbook](runbook.md) lists the reasons.
+
+{table(["Metric", "Type", "Labels", "Meaning"], series())}""")

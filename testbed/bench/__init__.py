@@ -1,0 +1,1 @@
+"""`make bench`: the guard beside plain KubeSpawner. docs/measurements.md gives the method."""

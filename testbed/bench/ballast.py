@@ -1,0 +1,74 @@
+"""Objects that only make the cluster large. The simulated driver does not see them."""
+
+import asyncio
+
+from ..truth import Disk, Driver
+
+DRIVER = Driver("ballast.csi.example.com")
+_NODES = 200
+_LABELS = {"testbed/ballast": ""}
+
+
+def _disk(number):
+    return Disk(DRIVER, f"vol-{number:017}", f"pvc-{number:036}")
+
+
+async def _for_each(numbers, create):
+    numbers = iter(numbers)
+
+    async def work():
+        for number in numbers:
+            await create(number, _disk(number))
+
+    await asyncio.gather(*(work() for _ in range(16)))
+
+
+async def add_attachments(client, numbers):
+    async def create(number, disk):
+        node = f"ballast-{number % _NODES}"
+        metadata = {
+            "name": disk.attachment_name(node),
+            "labels": _LABELS,
+            "annotations": {"csi.alpha.kubernetes.io/node-id": f"vm-{node}"},
+            "finalizers": ["external-attacher/ballast-csi-example-com"],
+        }
+        source = {"persistentVolumeName": disk.volume}
+        spec = {"attacher": DRIVER.name, "nodeName": node, "source": source}
+        await client.create("volumeattachments", {"metadata": metadata, "spec": spec})
+        status = {"attached": True, "attachmentMetadata": {"devicePath": "/dev/xvdba"}}
+        await client.patch("volumeattachments", f"{metadata['name']}/status", {"status": status})
+
+    await _for_each(numbers, create)
+
+
+async def add_nodes(client, attachments):
+    """Each lists the volumes of its attachments. They report nothing, and so go NotReady."""
+    for first in range(_NODES):
+        entries = [_disk(number).entry for number in range(first, attachments, _NODES)]
+        attached = [{"name": entry, "devicePath": ""} for entry in entries]
+        status = {"volumesInUse": entries, "volumesAttached": attached}
+        metadata = {"name": f"ballast-{first}", "labels": _LABELS}
+        await client.create("nodes", {"metadata": metadata, "status": status})
+
+
+async def add_claims(client, namespace, numbers):
+    """Bound to the volumes of the attachments with the same numbers."""
+
+    async def create(number, disk):
+        name, size = f"claim-user-{number}", {"storage": "1Gi"}
+        common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        annotations = {"hub.jupyter.org/username": f"user-{number}"}
+        claim = {
+            "metadata": {"name": name, "labels": _LABELS, "annotations": annotations},
+            "spec": {**common, "resources": {"requests": size}, "volumeName": disk.volume},
+        }
+        uid = (await client.create("persistentvolumeclaims", claim, namespace))["metadata"]["uid"]
+        spec = {
+            **common,
+            "capacity": size,
+            "claimRef": {"namespace": namespace, "name": name, "uid": uid},
+            "csi": {"driver": DRIVER.name, "volumeHandle": disk.handle},
+        }
+        await client.create("persistentvolumes", {"metadata": {"name": disk.volume}, "spec": spec})
+
+    await _for_each(numbers, create)

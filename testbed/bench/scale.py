@@ -1,0 +1,138 @@
+"""What the guard costs a hub where nothing is stuck, in a large cluster."""
+
+import asyncio
+from collections import defaultdict
+from statistics import median
+from time import monotonic
+
+from ..bed import Bed
+from ..client import path
+from ..hub import PLAIN, SPAWNER
+from ..processes import until
+from .ballast import add_attachments
+from .report import table, target
+
+WAVE = 64
+ROUNDS = 6
+CULLED = 500
+HUBS = {"Plain": PLAIN, "Plain again": PLAIN, "Guard": SPAWNER}
+
+
+async def measure():
+    async with Bed(default_timers=True) as bed:
+        for number in range(8):
+            await bed.cluster.add_node(f"worker-{number}")
+        hubs = {name: await bed.start_hub(config) for name, config in HUBS.items()}
+        users = [f"user-{number}" for number in range(WAVE)]
+        for hub in hubs.values():
+            await hub.add_users(*users)
+            await _wave(bed, hub, users)  # provisions the volumes
+        rows, size, figures = [], 0, {}
+        for wanted in (1000, 10000):
+            await add_attachments(bed.client, range(size, wanted))
+            size = wanted
+            figures[size] = await _compare(bed, hubs, users)
+            rows += [_row(size, name, figures[size]) for name in hubs]
+        header = ["Attachments", "Hub", "Median spawn, s", "Ratio", "Requests a spawn"]
+        header += ["CPU a spawn, ms", "Memory, MB", "Longest step, ms", "Of the guard, ms"]
+        table(f"{WAVE} healthy spawns at once", header, rows)
+        _judge(figures)
+        await _cull(bed, hubs["Guard"])
+
+
+async def _compare(bed, hubs, users):
+    figures = {name: defaultdict(list) for name in hubs}
+    for hub in hubs.values():
+        await hub.restart()
+        await hub.probe("time")  # before the first spawn, and so before the guard's first list
+        await _wave(bed, hub, users[:1])
+    names = list(hubs)
+    for round_ in range(ROUNDS):
+        turn = round_ % len(names)
+        order = names[turn:] + names[:turn]
+        for name in order if round_ < len(names) else reversed(order):
+            for key, values in (await _wave(bed, hubs[name], users)).items():
+                figures[name][key] += values
+    for name, hub in hubs.items():
+        summary = {key: median(values) for key, values in figures[name].items()}
+        figures[name] = summary | await hub.probe()
+    return figures
+
+
+async def _wave(bed, hub, users):
+    position, before = bed.control_plane.audit_position(), await hub.probe()
+    spawns = await asyncio.gather(*(hub.begin_spawn(user) for user in users))
+    assert all(spawn.succeeded for spawn in await asyncio.gather(*spawns))
+    cpu = (await hub.probe())["cpu_seconds"] - before["cpu_seconds"]
+    requests = len(hub.requests(position))
+    await asyncio.gather(*map(hub.stop_server, users))
+    await until(lambda: not bed.cluster.attachments, "the volumes to detach")
+    await hub.until_idle()
+    # KubeSpawner filters all of the namespace's Events for each spawn page, every second.
+    await bed.client.request("DELETE", path("events", namespace=hub.namespace))
+    return {
+        "seconds": [spawn.seconds for spawn in spawns],
+        "requests": [requests / len(users)],
+        "cpu": [cpu / len(users)],
+    }
+
+
+def _row(size, name, figures):
+    ours = figures[name]
+    return [
+        f"{size:,}",
+        name,
+        f"{ours['seconds']:.2f}",
+        f"{ours['seconds'] / figures['Plain']['seconds']:.2f}",
+        f"{ours['requests']:.1f}",
+        f"{1000 * ours['cpu']:.0f}",
+        f"{ours['memory_mb']:.0f}",
+        f"{1000 * ours['longest_step']:.0f}",
+        f"{1000 * ours['longest_guard_step']:.0f}" if name == "Guard" else "-",
+    ]
+
+
+def _judge(figures):
+    print()
+
+    def worst(compare):
+        return max(compare(size["Guard"], size["Plain"]) for size in figures.values())
+
+    ratio = worst(lambda guard, plain: guard["seconds"] / plain["seconds"])
+    target(f"median time within 5% of plain ({ratio:.2f} times at worst)", ratio <= 1.05)
+    more = worst(lambda guard, plain: guard["requests"] - plain["requests"])
+    target(f"at most 2 more requests a spawn ({more:.1f})", more <= 2)
+    more = worst(lambda guard, plain: guard["memory_mb"] - plain["memory_mb"])
+    target(f"at most 30 MB more memory ({more:.0f})", more <= 30)
+    step = 1000 * worst(lambda guard, _: guard["longest_guard_step"])
+    target(f"no stall over 50 ms from the guard, its first list included ({step:.0f})", step <= 50)
+    small, large = (size["Guard"]["cpu"] / size["Plain"]["cpu"] for size in figures.values())
+    text = f"CPU a spawn, against plain, does not grow ({small:.2f} times, then {large:.2f})"
+    target(text, large <= small + 0.05)
+
+
+async def _cull(bed, hub):
+    users = [f"culled-{number}" for number in range(CULLED)]
+    await hub.add_users(*users)
+    for first in range(0, CULLED, 50):
+        spawns = await asyncio.gather(*(hub.begin_spawn(u) for u in users[first : first + 50]))
+        assert all(spawn.succeeded for spawn in await asyncio.gather(*spawns))
+        await bed.client.request("DELETE", path("events", namespace=hub.namespace))
+    for disk in bed.cluster.truth.disks.values():
+        disk.detach_seconds = 10
+    position, before = bed.control_plane.audit_position(), await hub.probe()
+    timed = await hub.metric("detach_duration_seconds_count")
+    stops = [hub.api("DELETE", f"/users/{user}/server") for user in users]
+    stopping, most_memory, deadline = asyncio.gather(*stops), 0, monotonic() + 300
+    while not stopping.done() or bed.cluster.attachments or await hub.passing_tasks():
+        assert monotonic() < deadline
+        most_memory = max(most_memory, (await hub.probe())["memory_mb"])
+        await asyncio.sleep(1)
+    row = [
+        f"{await hub.metric('detach_duration_seconds_count') - timed:.0f}",
+        f"{len(hub.requests(position, guard_only=True)) / CULLED:.1f}",
+        f"{most_memory / before['memory_mb']:.2f}",
+        f"{await hub.metric('leaks_total') + await hub.metric('errors_total'):.0f}",
+    ]
+    header = ["Detaches timed", "Guard's requests a stop", "Peak memory / before", "Leaks, errors"]
+    table(f"{CULLED} stops at once, 10 s to detach", header, [row])

@@ -1,0 +1,149 @@
+"""Time to a running server in each stuck state, and after a quick restart."""
+
+import asyncio
+import random
+from statistics import median
+
+from .. import situations as s
+from ..bed import Bed
+from ..hub import PLAIN, SPAWNER
+from ..processes import Process, until
+from ..truth import CLOUD_DIRECTOR, EBS, NFS
+from .report import chart, table, target
+
+LIMIT = 400
+"""Past Kubernetes' own 6 minutes."""
+RUNS = 5
+HEALTHY, PINNED = "Clean stop", "Unmount stuck"
+OFF, DELETED, SWEPT = "Node powered off", "Node deleted", "Node deleted, sweep running"
+STATES = {
+    HEALTHY: (s.clean_stop, EBS),
+    PINNED: (s.stuck_unmount, EBS),
+    "Unmount stuck, node full, NFS": (s.stuck_unmount_on_full_node, NFS),
+    "Unmount stuck, node full, block": (s.stuck_unmount_on_full_node, EBS),
+    "A viewer has the claim": (s.open_in_viewer, EBS),
+    "Forgotten attachment": (s.forgotten_attachment, EBS),
+    OFF: (s.node_powered_off, EBS),
+    DELETED: (s.node_deleted, EBS),
+    "Node deleted, detach fails": (s.node_deleted, CLOUD_DIRECTOR),
+    "Node cut off, still writing": (s.node_cut_off, EBS),
+}
+# KubeSpawner's jitter can end a spawn a tenth early.
+_PATIENT = (
+    f"c.KubeSpawner.start_timeout = {int(LIMIT / 0.9)}\nc.Spawner.consecutive_failure_limit = 0"
+)
+
+
+async def timed_spawn(student):
+    spawn = await student.begin_spawn()
+    done, _ = await asyncio.wait([asyncio.ensure_future(spawn)], timeout=LIMIT)
+    return spawn.seconds if done and spawn.succeeded else None
+
+
+async def measure(chart_file):
+    async with Bed(default_timers=True) as bed:
+        plain = await bed.start_hub(PLAIN + _PATIENT, rights=None)
+        guarded = await bed.start_hub()
+        # It never polls, so that the repair is the sweep's and not the hub's.
+        swept = await bed.start_hub(SPAWNER + "c.Spawner.poll_interval = 0")
+        sweep = ["va-guard", "sweep", "--apply", "--every=30"]
+        swept.stack.callback(Process(sweep, swept.folder / "sweep.log", swept.process.env).kill)
+        # So that one spawn's first seconds never share the two cores with another's.
+        turn, rng = asyncio.Lock(), random.Random(1)
+
+        async def play(hub, state, delete_first):
+            situation, driver = STATES[DELETED if state == SWEPT else state]
+            async with turn:
+                student = await bed.student(hub, driver)
+            if state == SWEPT:
+                # The server's pod dies with its node, and the hub is not asked to stop it.
+                await student.a.destroy()
+                await until(lambda: not student.attachments, "the repair", timeout=300)
+                await asyncio.sleep(65)  # the controller's next check
+                await student.stop()
+            elif state == OFF:
+                student.a.power_off()
+                await student.a.until_not_ready()
+            is_just_in_time = state == OFF or (state != SWEPT and situation is s.node_deleted)
+            if state != SWEPT and not is_just_in_time:
+                await situation(student)
+            async with turn:
+                if is_just_in_time:  # or the check after the stop would be there first
+                    await situation(student)
+                for item in list(student.attachments.values()) if delete_first else ():
+                    await bed.client.delete("volumeattachments", item["metadata"]["name"])
+                timing = asyncio.create_task(timed_spawn(student))
+                await asyncio.wait([timing], timeout=2.5)
+            seconds = await timing
+            return seconds, any(harm.disk is student.disk for harm in bed.cluster.truth.harms)
+
+        plans = [(state, way) for state in STATES for way in ("plain", "delete")]
+        plans += [(HEALTHY, "plain")] * (RUNS - 1)
+        later = [(state, "guard") for state in (*STATES, SWEPT) for _ in range(RUNS)]
+        rng.shuffle(later)
+        plans += later
+        hubs = {"plain": plain, "delete": plain, "guard": guarded}
+        results = await asyncio.gather(
+            *(play(swept if x == SWEPT else hubs[way], x, way == "delete") for x, way in plans)
+        )
+        _report(plans, results, chart_file)
+        await bed.clear()
+        await _quick_restarts(bed, plain, guarded)
+
+
+def _report(plans, results, chart_file):
+    def runs(state, way):
+        return [result for plan, result in zip(plans, results, strict=True) if plan == (state, way)]
+
+    def seconds(state, way):
+        times = [time or float("inf") for time, _ in runs(state, way)]
+        return median(times) if times and median(times) < LIMIT else None
+
+    def cell(state, way):
+        if not (outcomes := runs(state, way)):
+            return "-"
+        times = sorted(time for time, _ in outcomes if time)
+        text = f"{seconds(state, way):.1f}" if seconds(state, way) else "never"
+        text += f" ({times[0]:.1f} to {times[-1]:.1f})" if len(times) > 1 else ""
+        return text + ", **pulls a mounted disk**" * any(harmed for _, harmed in outcomes)
+
+    table(
+        "Seconds to a running server",
+        ["State", "Plain KubeSpawner", "Delete the attachment first", "Guard"],
+        [[x, *(cell(x, way) for way in ("plain", "delete", "guard"))] for x in (*STATES, SWEPT)],
+    )
+    print()
+    healthy = seconds(HEALTHY, "plain")
+    ratio = seconds(PINNED, "guard") / healthy
+    target(f"a pin is no slower than a healthy spawn ({ratio:.2f} times its time)", ratio <= 1)
+    for state, wanted in ((OFF, 50), (DELETED, 4)):
+        ratio = (seconds(state, "plain") or LIMIT) / seconds(state, "guard")
+        target(f"{state.lower()}: {wanted} times as fast as plain ({ratio:.1f})", ratio >= wanted)
+    slowest = max(time for time, _ in runs(HEALTHY, "plain"))
+    ratio = seconds(SWEPT, "guard") / healthy
+    is_met = seconds(SWEPT, "guard") <= slowest
+    target(f"after a sweep, within the range of healthy spawns ({ratio:.2f} times)", is_met)
+    if chart_file:
+        rows = [(state, seconds(state, "plain"), seconds(state, "guard")) for state in STATES]
+        chart_file.write_text(chart(rows, LIMIT))
+
+
+async def _quick_restarts(bed, plain, guarded):
+    async def play(hub, unmount_seconds, stagger):
+        await asyncio.sleep(stagger)
+        student = await bed.student(hub)
+        student.disk.attach_seconds = student.disk.detach_seconds = 10
+        student.a.stick_unmounts(unmount_seconds > 0)
+        await student.stop()
+        asyncio.get_running_loop().call_later(unmount_seconds, student.a.stick_unmounts, False)
+        return await timed_spawn(student)
+
+    rows = []
+    for name, unmount_seconds in (("Still attached, for 5 s more", 5), ("Already detaching", 0)):
+        hubs = [plain, guarded] * RUNS
+        times = await asyncio.gather(*(play(h, unmount_seconds, n) for n, h in enumerate(hubs)))
+        without, with_guard = median(times[0::2]), median(times[1::2])
+        rows.append([name, f"{without:.1f}", f"{with_guard:.1f}", f"{with_guard / without:.2f}"])
+    table(
+        "Quick restart, 10 s to attach and to detach", ["Volume", "Plain", "Guard", "Ratio"], rows
+    )

@@ -1,0 +1,259 @@
+"""`make soak`: seeded random users and faults, judged by the test bed's truth.
+
+The seed fixes each actor's choices. How those interleave is up to the real control plane.
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import re
+import sys
+from collections import Counter
+from datetime import datetime
+from itertools import pairwise
+from time import monotonic
+
+import aiohttp
+
+from .bed import Bed
+from .faults import ZONE, Faults
+from .hub import SPAWNER, server_path
+from .processes import Process, main, until
+from .sabotage import SABOTAGES
+from .truth import CINDER, CLOUD_DIRECTOR, EBS, NFS, POWER_CUT, RBD
+
+DRIVERS = [EBS, RBD, NFS, CLOUD_DIRECTOR, CINDER]
+START_TIMEOUT = 40
+CONFIG = f"""
+c.KubeSpawner.start_timeout = {START_TIMEOUT}
+c.Spawner.poll_interval = 10
+"""
+# What KubeSpawner raises when the API fails it; anything else is taken for the guard's bug.
+_API_TROUBLE = re.compile(r"ApiException|TimeoutError|aiohttp\.|CancelledError")
+
+
+class Soak:
+    def __init__(self, bed, seed, students, nodes, sabotage=None):
+        self.spawns, self.violations = Counter(), []
+        self.admin_releases = self.hub_exits = 0
+        self._bed, self._seed, self._sabotage = bed, seed, sabotage
+        self._student_count, self._node_count = students, nodes
+
+    def _rng(self, actor):
+        return random.Random(f"{self._seed}/{actor}")
+
+    async def run(self, spawns, report=lambda: None):
+        await self._set_up()
+        faults, play = self.faults, self.faults.play
+        of_a_claim = [faults.detach_fails, faults.another_pod_takes_the_claim]
+        async with asyncio.TaskGroup() as group:
+            for node in self._nodes:
+                group.create_task(play(self._rng(node.name), faults.of_a_node, (3, 45), node))
+            for student in self._students:
+                group.create_task(self._use_the_hub(self._rng(student.name), student))
+                group.create_task(play(self._rng(student.claim), of_a_claim, (5, 300), student))
+            group.create_task(play(self._rng("api"), faults.of_the_api, (3, 20)))
+            killers = [self.hub_killed, faults.controller_manager_killed]
+            group.create_task(play(self._rng("processes"), killers, (20, 100)))
+            while self.spawns.total() < spawns and not self.find_violations():
+                await asyncio.sleep(2)
+                await self._restart_hub_if_it_exited()
+                report()
+            faults.called_off.set()
+        if not self.find_violations():
+            await self._check_that_everyone_can_start()
+        self._sweep.kill()
+        return self.find_violations()
+
+    async def _set_up(self):
+        bed, config, va_guard = self._bed, SPAWNER + CONFIG, ["va-guard"]
+        if self._sabotage:
+            config += f"from testbed.sabotage import SABOTAGES\nSABOTAGES[{self._sabotage!r}]()"
+            va_guard = [sys.executable, "-m", "testbed.sabotage", self._sabotage]
+        self.hub = hub = await bed.start_hub(config, proxied=True)
+        self._hub_is_ours = asyncio.Lock()
+        self.faults = Faults(bed, hub)
+        self._nodes = [await self.faults.new_node() for _ in range(self._node_count)]
+        self._students = []
+        for number in range(self._student_count):
+            student = await bed.new_student(hub, name=f"soak-{number}")
+            bed.cluster.homes[student.name] = (DRIVERS[number % len(DRIVERS)], ZONE)
+            self._students.append(student)
+        sweep = [*va_guard, "sweep", "--apply", "--every=10"]
+        self._sweep = Process(sweep, hub.folder / "sweep.log", hub.process.env)
+        hub.stack.callback(self._sweep.kill)
+        await until(lambda: "Sweeping" in self._sweep.log.read_text(), "the sweep to start")
+
+    async def hub_killed(self, rng, _):
+        async with self._hub_is_ours:
+            if self.hub.process.is_running:
+                tasks = await self.hub.passing_tasks()
+                if len(tasks) > 5 * len(self._students):
+                    self.violations.append(f"tasks pile up: {Counter(tasks)}")
+                await self.faults.hub_killed(rng, None)
+
+    async def _restart_hub_if_it_exited(self):
+        if self._hub_is_ours.locked() or self.hub.process.is_running:
+            return
+        async with self._hub_is_ours:
+            last_run = self.hub.log_of_this_run
+            since_success = last_run.partition("Aborting due to")[0].rpartition("seconds to start")[
+                2
+            ]
+            own_failures = re.findall("Unhandled error starting|failed to start in", since_success)
+            if len(own_failures) < 5 and "halting Hub" not in last_run:
+                self.violations.append(f"the hub exited:\n{last_run[-3000:]}")
+            self.hub_exits += 1
+            await self.hub.restart()
+
+    async def _use_the_hub(self, rng, student):
+        while await self.faults.pause(rng, 0, rng.choice([0.2, 3, 10])):
+            try:
+                await self._start_and_stop(rng, student)
+            except (aiohttp.ClientError, AssertionError):
+                await self.faults.pause(rng, 1, 3)  # the hub is down
+
+    async def _start_and_stop(self, rng, student):
+        path, patience = server_path(student.name, ""), rng.choice([rng.uniform(0, 3)] + [99] * 9)
+        if (await self.hub.api("POST", path))[0] in (201, 202):
+            page = asyncio.ensure_future(self.hub.open_spawn_page(student.name))
+            waiting = asyncio.ensure_future(self.faults.pause(rng, patience, patience))
+            await asyncio.wait([page, waiting], return_when=asyncio.FIRST_COMPLETED)
+            outcome = "cancelled" if not page.done() else _outcome(page)
+            self.spawns[outcome] += 1
+            page.cancel()
+            waiting.cancel()
+            if outcome == "started":
+                await self.faults.pause(rng, 0, rng.choice([1, 5, 25]))
+        await self.hub.stop_server(student.name, timeout=START_TIMEOUT + 20)
+
+    async def _check_that_everyone_can_start(self):
+        """An admin follows the runbook for unfenceable disks on machines that are gone."""
+        hub, plane = self.hub, self._bed.control_plane
+        await self._restart_hub_if_it_exited()
+        where = ["--namespace", hub.namespace]
+
+        async def start(student):
+            await student.stop()
+            spawn = await student.spawn(start_timeout=300)
+            if not spawn.succeeded:
+                told = await plane.run("va-guard", "explain", student.name, *where)
+                self.violations.append(
+                    f"{student.name} cannot start: {spawn.messages}\n{told.stdout}"
+                )
+
+        async def admin():
+            while True:
+                status = await plane.run("va-guard", "status", *where, "-o", "json")
+                for item in json.loads(status.stdout)["items"]:
+                    if item["reason"] == "may-be-writing" and item["driver"] == RBD.name:
+                        await plane.run(
+                            "va-guard", "release", item["claim"], "-y", *where, check=False
+                        )
+                        self.admin_releases += 1
+                await asyncio.sleep(10)
+
+        on_call = asyncio.create_task(admin())
+        try:
+            await asyncio.gather(*map(start, self._students))
+        finally:
+            on_call.cancel()
+        await asyncio.gather(*(student.stop() for student in self._students))
+        try:
+            await hub.until_idle(timeout=150)
+        except AssertionError:
+            left = await plane.run("va-guard", "status", *where)
+            self.violations.append(f"tasks are left: {await hub.passing_tasks()}\n{left.stdout}")
+        if await hub.metric("held_spawns"):
+            self.violations.append("held_spawns did not return to zero")
+
+    def harms(self):
+        """By who caused them: the guard, rule 5's accepted power cut, or Kubernetes alone."""
+        writes = [r for r in self.hub.requests(guard_only=True) if r["verb"] in ("patch", "delete")]
+        blamed = {"guard": [], "power cut": [], "Kubernetes": []}
+        for harm in self._bed.cluster.truth.harms:
+            if not (harm.by_a_pin or any(_led_to(write, harm) for write in writes)):
+                blamed["Kubernetes"].append(harm)
+            else:
+                blamed["power cut" if harm.kind == POWER_CUT else "guard"].append(harm)
+        return blamed
+
+    def find_violations(self):
+        found = [f"the guard caused harm: {harm}" for harm in self.harms()["guard"]]
+        found += [f"the test bed crashed: {error!r}" for error in self._bed.cluster.crashes]
+        return found + self.violations
+
+    def find_bugs(self):
+        """Errors in the logs that no injected fault explains."""
+        lines = self.hub.log.splitlines()
+        bugs = [a for a, b in pairwise(lines) if "va-guard: " in a and "Traceback" in b]
+        for record in re.split(r"^(?=\[\w \d{4}-)", self.hub.log, flags=re.M):
+            innermost = record.rpartition('File "')[2]
+            if "/jupyterhub_va_guard/" in innermost and not _API_TROUBLE.search(innermost):
+                bugs += [record] * ("could not start in time" not in innermost)
+        return bugs + ["the sweep crashed"] * ("Traceback" in self._sweep.log.read_text())
+
+    def decisions(self):
+        text = self.hub.log + self._sweep.log.read_text()
+        acts = "pin|release|drop-finalizer|remove-server|leak"
+        return Counter(map(" ".join, re.findall(rf"va-guard: ({acts}) .*? reason=(\S+)", text)))
+
+
+def _outcome(page):
+    if page.exception() or not page.result().events:
+        return "lost in a hub restart"
+    if page.result().succeeded:
+        return "started"
+    said_why = "could not start in time" in page.result().failure
+    return "failed with the guard's reason" if said_why else "failed otherwise"
+
+
+def _led_to(write, harm):
+    at, target = datetime.fromisoformat(write["requestReceivedTimestamp"]), write["objectRef"]
+    if write["responseStatus"]["code"] >= 300 or not harm.since <= at <= harm.at:
+        return False
+    if target["resource"] == "nodes":
+        kept = write["requestObject"]["status"]["volumesInUse"]
+        return target["name"] == harm.machine.name and harm.disk.entry not in kept
+    return target["name"] == harm.disk.attachment_name(harm.machine.name)
+
+
+async def soak(args):
+    began = monotonic()
+    async with Bed() as bed:
+        run = Soak(bed, args.seed, args.students, args.nodes, args.sabotage)
+
+        def report():
+            if sys.stderr.isatty():
+                print(f"\r{run.spawns.total()} of {args.spawns} spawns", end="", file=sys.stderr)
+
+        try:
+            violations = await run.run(args.spawns, report) + run.find_bugs()
+        finally:
+            if args.log:
+                args.log.write(run.hub.log + (run.hub.folder / "sweep.log").read_text())
+        harms = run.harms()
+        print(f"\nSeed {args.seed}: {run.spawns.total()} spawns in {monotonic() - began:.0f} s")
+        for title, counts in {
+            "Spawns": run.spawns,
+            "Faults": run.faults.played,
+            "The guard": run.decisions(),
+            "Harm": Counter(f"{who}: {harm.kind}" for who in harms for harm in harms[who]),
+        }.items():
+            print(f"{title}:", *(f"{n:6} {name}" for name, n in counts.most_common()), sep="\n")
+        print(f"Hub exits on KubeSpawner's own failures: {run.hub_exits}")
+        print(f"Manual releases needed at the end: {run.admin_releases}")
+        print(f"Violations: {len(violations)}", *violations, sep="\n")
+    return bool(violations)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
+    parser.add_argument("--spawns", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--students", type=int, default=50)
+    parser.add_argument("--nodes", type=int, default=10)
+    parser.add_argument("--sabotage", choices=SABOTAGES, help="disable one safety check")
+    parser.add_argument("--log", type=argparse.FileType("w"), help="keep the hub's log here")
+    main(soak(parser.parse_args()))

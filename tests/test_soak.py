@@ -1,0 +1,17 @@
+"""A short run of `make soak`."""
+
+import pytest
+
+from testbed.soak import Soak
+
+
+@pytest.mark.timeout(900)
+async def test_random_faults_do_no_harm_and_then_everyone_can_start(bed):
+    soak = Soak(bed, seed=1, students=10, nodes=5)
+
+    violations = await soak.run(spawns=60)
+
+    await soak.hub.stack.aclose()
+    assert violations + soak.find_bugs() == []
+    assert soak.spawns["started"] and len(soak.faults.played) >= 5
+    bed.cluster.truth.take_harms()  # Kubernetes' own, and rule 5's power cut
