@@ -3,7 +3,7 @@ HUB ?= chart
 KUBERNETES ?= 1.34
 PYTHON ?= python3
 # The tests mostly wait on Kubernetes' timers, so more workers than cores pay off.
-WORKERS ?= 6
+WORKERS ?= 7
 
 VERSIONS_chart := jupyterhub==5.5.0 jupyterhub-kubespawner==7.0.0 kubernetes_asyncio==36.1.0
 VERSIONS_newest := jupyterhub jupyterhub-kubespawner kubernetes_asyncio

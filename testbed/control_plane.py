@@ -15,6 +15,7 @@ _CONTROLLERS = (
     "attachdetach,persistentvolume-binder,nodelifecycle,taint-eviction-controller,podgc,"
     "garbagecollector,pvc-protection,pv-protection"
 )
+_LESS_GC = {"GOGC": "250"}
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -136,7 +137,9 @@ class ControlPlane:
 
     def _launch(self, program, *arguments):
         process = Process(
-            [programs.BIN / program, *arguments], self.folder / f"{program}.log", self.env
+            [programs.BIN / program, *arguments],
+            self.folder / f"{program}.log",
+            self.env | _LESS_GC,
         )
         self._stack.callback(process.kill)
         return process

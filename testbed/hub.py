@@ -95,6 +95,8 @@ class Hub:
         # Only the probe is borrowed from the checkout, so that the guard is the installed one.
         (self.folder / "path").mkdir()
         (self.folder / "path/testbed").symlink_to(ROOT / "testbed")
+        # jsonschema does without this optional grammar, which is half of the hub's start-up time.
+        (self.folder / "path/rfc3987_syntax.py").write_text("raise ImportError")
         env = programs.environment(self.kubeconfig) | {
             "TESTBED_HUB": json.dumps(settings),
             "CONFIGPROXY_AUTH_TOKEN": settings["token"],

@@ -12,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name != "test_soak.py")  # the longest goes first
+
+
 @pytest.fixture(scope="session")
 async def _session_bed():
     async with Bed() as bed:
