@@ -4,78 +4,98 @@ import json
 import re
 import shlex
 from textwrap import shorten
+from typing import NamedTuple
 
 from .decision import Decision, Reason
 from .facts import OUT_OF_SERVICE_TAINT, Case, Holder
 
+
+class Notice(NamedTuple):
+    """Plain text with no Kubernetes words, and no name of another user."""
+
+    cause: str
+    meanwhile: str = ""
+    afterwards: str = ""
+
+    @property
+    def while_waiting(self) -> str:
+        return f"{self.cause} {self.meanwhile}".strip()
+
+    @property
+    def if_it_fails(self) -> str:
+        return f"Your server could not start in time. {self.cause} {self.afterwards}".strip()
+
+
 _OLD_MACHINE = "the machine you used last time"
-_ASK = "If this goes on, please tell your hub's administrator."
-MOVING = f"Your files are being moved from {_OLD_MACHINE}. This can take a minute or two."
+_ASK = ("If this goes on, please tell your hub's administrator.", "Please tell your administrator.")
+_RETRY = "Please try again in a minute."
+MOVING = Notice(
+    f"Your files are being moved from {_OLD_MACHINE}.", "This can take a minute or two.", _RETRY
+)
 
 _FOR_USER = {
-    Reason.STILL_ATTACHED: (
+    Reason.STILL_ATTACHED: Notice(
         f"Your files are still attached to {_OLD_MACHINE}, so your server is starting there."
     ),
-    Reason.SETTLING: (
-        f"Your files are still attached to {_OLD_MACHINE}, which cannot run your server now. "
-        "Checking whether they can be moved safely."
+    Reason.SETTLING: Notice(
+        f"Your files are still attached to {_OLD_MACHINE}, which cannot run your server now.",
+        "Checking whether they can be moved safely.",
+        _RETRY,
     ),
-    Reason.DETACH_FAILING: f"The storage system cannot free your files from {_OLD_MACHINE}. {_ASK}",
-    Reason.MAY_BE_WRITING: (
+    Reason.DETACH_FAILING: Notice(
+        f"The storage system cannot free your files from {_OLD_MACHINE}.", *_ASK
+    ),
+    Reason.MAY_BE_WRITING: Notice(
         f"Your files are attached to {_OLD_MACHINE}, which is not responding. It may still be "
-        "writing to them, so they stay there until it returns or is known to be off. " + _ASK
+        "writing to them, so they stay there until it returns or is known to be off.",
+        *_ASK,
     ),
-    Reason.ATTACHING: "Your files are being attached to another machine. That has to end first.",
-    Reason.ATTACH_FAILING: (
-        f"The storage system is stuck attaching your files to another machine. {_ASK}"
+    Reason.ATTACHING: Notice(
+        "Your files are being attached to another machine.", "That has to end first.", _RETRY
+    ),
+    Reason.ATTACH_FAILING: Notice(
+        "The storage system is stuck attaching your files to another machine.", *_ASK
     ),
     **dict.fromkeys(
         (Reason.STILL_MOUNTED, Reason.UNPROVEN),
-        f"Your files are still open on {_OLD_MACHINE}, which cannot run your server now. "
-        f"Moving them could damage them, so they stay there. {_ASK}",
+        Notice(
+            f"Your files are still open on {_OLD_MACHINE}, which cannot run your server now. "
+            "Moving them could damage them, so they stay there.",
+            *_ASK,
+        ),
     ),
-    Reason.NOT_PERMITTED: (
+    Reason.NOT_PERMITTED: Notice(
         f"Your files are still attached to {_OLD_MACHINE}, and this hub is not allowed to "
-        f"move them. {_ASK}"
+        "move them.",
+        *_ASK,
     ),
 }
 
 
-def for_user(case: Case, decision: Decision, user: str) -> str:
-    """Plain text with no Kubernetes words, and no name of another user."""
+def for_user(case: Case, decision: Decision, user: str) -> Notice:
     if case.holders and (decision.in_use or decision.reason is Reason.STILL_ATTACHED):
         return _in_use_by(case.holders[0], decision.reason, user)
-    sentence = _FOR_USER.get(decision.reason, MOVING)
+    notice = _FOR_USER.get(decision.reason, MOVING)
     if decision.needs_an_admin and (error := driver_error(case, decision)):
-        return f'{sentence} The storage system says: "{error}"'
-    return sentence
+        return notice._replace(cause=f'{notice.cause} It says: "{error}"')
+    return notice
 
 
-def _in_use_by(holder: Holder, reason: Reason, user: str) -> str:
-    next_step = "Your server will start when that ends."
+def _in_use_by(holder: Holder, reason: Reason, user: str) -> Notice:
+    advice = ("Your server will start when that ends.", "Try again when that ends.")
     if holder.user not in (None, user):
         who = "someone else"
     elif holder.server is None:
         who = f'the program "{holder.name}"'
     else:
         who = f'your server "{holder.server}"' if holder.server else "your default server"
-        next_step = "Stop that server and this one will start."
+        advice = ("Stop that server and this one will start.", "Stop that server and try again.")
     opening = f"Your files are in use by {who}"
     if reason is Reason.STILL_ATTACHED:
-        return f"{opening}, so this server is starting on the same machine."
+        return Notice(f"{opening}, so this server is starting on the same machine.")
     if reason is Reason.SINGLE_POD:
-        return f"{opening}, and can be open in only one place at a time. {next_step}"
-    return f"{opening}, on a machine with no room for this one. {next_step}"
-
-
-def spawn_failed(last_message: str) -> str:
-    """The last word of a spawn that ran out of time, in place of promises that it will start."""
-    cause = (
-        last_message.replace("and this one will start.", "and try again.")
-        .replace("Your server will start when that ends.", "Try again when that ends.")
-        .replace("Checking whether they can be moved safely.", "Please try again in a minute.")
-    )
-    return f"Your server could not start in time. {cause}"
+        return Notice(f"{opening}, and can be open in only one place at a time.", *advice)
+    return Notice(f"{opening}, on a machine with no room for this one.", *advice)
 
 
 def driver_error(case: Case, decision: Decision) -> str | None:

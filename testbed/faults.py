@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from itertools import count
 
-from .api_proxy import failure
+from .api_proxy import failure, is_from_guard
 from .kubelet import SHUTDOWN_TAINT
 from .processes import until
 
@@ -137,7 +137,12 @@ class Faults:
 
     async def _refuse_some(self, rng, status):
         async def refuse(request):
-            return failure(status) if rng.random() < 0.15 else None
+            # KubeSpawner fails a spawn on its first error, and five of those end the hub.
+            return (
+                failure(status)
+                if rng.random() < (0.2 if is_from_guard(request) else 0.03)
+                else None
+            )
 
         await self._interfere(rng, refuse)
 

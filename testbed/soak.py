@@ -87,11 +87,13 @@ class Soak:
 
     async def hub_killed(self, rng, _):
         async with self._hub_is_ours:
-            if self.hub.process.is_running:
+            try:
                 tasks = await self.hub.passing_tasks()
-                if len(tasks) > 5 * len(self._students):
-                    self.violations.append(f"tasks pile up: {Counter(tasks)}")
-                await self.faults.hub_killed(rng, None)
+            except (ConnectionError, json.JSONDecodeError):
+                return  # it is exiting by itself, which is judged below
+            if len(tasks) > 5 * len(self._students):
+                self.violations.append(f"tasks pile up: {Counter(tasks)}")
+            await self.faults.hub_killed(rng, None)
 
     async def _restart_hub_if_it_exited(self):
         if self._hub_is_ours.locked() or self.hub.process.is_running:

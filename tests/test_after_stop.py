@@ -160,4 +160,4 @@ async def test_many_stops_at_once_share_the_watch(bed, own_hub):
     )
     assert requests[("get", "persistentvolumeclaims")] == len(users)
     assert requests[("list", "volumeattachments")] == 0
-    assert requests.total() < 2 * len(users)
+    assert requests.total() <= 10 * len(users)  # a slow unmount gets one look

@@ -16,9 +16,10 @@ from jupyterhub_va_guard.decision import Policy
 @pytest.mark.parametrize("facts", [row[0] for row in TABLE.values()], ids=TABLE)
 def test_user_reads_no_kubernetes_words_and_a_stuck_admin_gets_a_command(facts):
     decision = decide(facts, Policy())
-    sentence = messages.for_user(facts, decision, "ada")
+    notice = messages.for_user(facts, decision, "ada")
+    sentence = notice.while_waiting + notice.if_it_fails
     assert not re.search(r"\b(pod|node|volume|claim|attachment|kubelet)", sentence, re.I)
-    assert "will start" not in messages.spawn_failed(sentence)
+    assert "will start" not in notice.if_it_fails
     assert (" run=" in messages.for_admin("wait", facts, decision)) == decision.needs_an_admin
 
 
@@ -26,7 +27,9 @@ def test_user_reads_no_kubernetes_words_and_a_stuck_admin_gets_a_command(facts):
 @pytest.mark.parametrize("may_pin", [True, False])
 def test_no_other_users_name_reaches_the_page(server, may_pin):
     facts = case(holders=(replace(VIEWER, name="jupyter-bob", user="bob", server=server),))
-    sentence = messages.for_user(facts, decide(facts, Policy(), may_pin=may_pin), "ada")
+    sentence = messages.for_user(
+        facts, decide(facts, Policy(), may_pin=may_pin), "ada"
+    ).while_waiting
     assert "someone else" in sentence and not re.search("bob|secret", sentence)
 
 
@@ -41,5 +44,5 @@ def test_any_text_stays_one_field_of_one_log_line(text):
 
 def test_drivers_error_cannot_steer_a_terminal_or_flood_the_page():
     facts = case(attachment={"deleting": True, "detach_error": "a\n\x1b[2Jb" + "!" * 5000})
-    sentence = messages.for_user(facts, decide(facts, Policy()), "ada")
+    sentence = messages.for_user(facts, decide(facts, Policy()), "ada").while_waiting
     assert sentence.isprintable() and len(sentence) < 600

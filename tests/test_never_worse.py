@@ -192,6 +192,41 @@ async def test_pin_is_withdrawn_even_if_the_api_then_fails_the_guard(bed, own_hu
     assert student.node() is student.b
 
 
+BUGS = """
+from jupyterhub_va_guard.hub import spawn, spawn_volumes
+
+def with_bug(owner, name):
+    works = getattr(owner, name)
+    def fails_on_request(*args, **kwargs):
+        if os.path.exists(name):
+            raise ZeroDivisionError(name)
+        return works(*args, **kwargs)
+    setattr(owner, name, fails_on_request)
+
+with_bug(spawn_volumes, "decide")
+with_bug(spawn, "pinned_affinity")
+with_bug(spawn, "was_turned_down")
+"""
+
+
+async def test_bug_in_the_guard_gives_a_plain_spawn(bed):
+    hub = await bed.start_hub(SPAWNER + BUGS)
+
+    for function in ("decide", "pinned_affinity", "was_turned_down"):
+        student = await bed.student(hub)
+        await s.open_in_viewer_on_full_node(student)
+        (hub.folder / function).touch()
+        spawn = await student.begin_spawn()
+        await student.until_logged(
+            f"va-guard: error stage=spawn user={student.name} error={function}"
+        )
+        await student.close_viewer()
+        assert (await spawn).succeeded
+        (hub.folder / function).unlink()
+
+    await hub.stack.aclose()
+
+
 @pytest.mark.smoke
 async def test_more_held_spawns_than_the_failure_limit_do_not_stop_the_hub(
     bed, own_hub, entry_point
@@ -373,6 +408,29 @@ async def test_cancelled_spawn_leaves_nothing_behind_at_any_point(bed, own_hub):
     assert await hub.metric("held_spawns") == 0
     await student.close_viewer()
     assert (await student.spawn()).succeeded
+
+
+async def test_withdrawal_gets_through_to_a_start_that_swallows_a_cancel(bed, own_hub):
+    stubborn = """
+import asyncio, contextlib
+async def hook(spawner, pod):
+    if "affinity" not in pod["spec"]:
+        spawner.log.info("site: waiting")
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(spawner.user_options.get("pause", 0))
+c.KubeSpawner.after_pod_created_hook = hook
+"""
+    hub = await own_hub(SPAWNER + stubborn)
+    student = await bed.student(hub)
+    student.a.stick_unmounts()
+    await s.node_cut_off(student)
+    spawn = await student.begin_spawn(options={"pause": 999}, start_timeout=60)
+    await until(lambda: hub.log.count("site: waiting") == 2, "the hook to wait")
+
+    student.a.come_back()
+
+    assert (await spawn).succeeded
+    assert student.node() is student.a
 
 
 async def test_every_open_page_gets_the_reason_even_without_kubespawners_events(bed, hub):

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from testbed import situations as s
 from testbed.api_proxy import failure, is_from_guard
+from testbed.hub import SPAWNER
 from testbed.kubelet import SHUTDOWN_TAINT
 from testbed.processes import until
 from testbed.truth import CLOUD_DIRECTOR, NFS
@@ -215,3 +216,38 @@ async def test_entry_that_the_guard_removed_is_no_proof_of_an_unmount(bed, own_h
         await student.stop()
         student.a.power_off()
     await spawn
+
+
+async def test_pod_that_replaced_a_dead_server_under_its_name_is_not_deleted(bed, own_hub):
+    hub = await own_hub(SPAWNER + "c.Spawner.poll_interval = 1", proxied=True)
+    student = await bed.student(hub)
+    name = student.pod()["metadata"]["name"]
+
+    async def replace_it():
+        await bed.client.delete("pods", name, hub.namespace, gracePeriodSeconds=0)
+        spec = {"containers": [{"name": "main", "image": "none"}]}
+        await bed.client.create("pods", {"metadata": {"name": name}, "spec": spec}, hub.namespace)
+
+    overtaken = just_before(hub, "DELETE", "/pods/", replace_it)
+    await student.a.shut_down()
+    await overtaken
+
+    await until(lambda: ("delete", "pods") in hub.guard_writes(), "the request to arrive")
+    assert await bed.client.get("pods", name, hub.namespace)
+
+
+async def test_claim_that_only_names_anothers_volume_gives_no_power_over_it(bed, own_hub):
+    hub = await own_hub()
+    owner, intruder = await bed.student(hub, NFS), await bed.new_student(hub)
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": owner.disk.volume,
+    }
+    claim = {"metadata": {"name": "borrowed"}, "spec": spec}
+    await bed.client.create("persistentvolumeclaims", claim, hub.namespace)
+
+    spawn = await intruder.spawn(pvc_name="borrowed", start_timeout=GIVE_UP)
+
+    assert spawn.failure and not spawn.guard_messages
+    assert volume_writes(hub) == []

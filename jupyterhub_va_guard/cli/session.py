@@ -83,7 +83,7 @@ async def _load(configuration: Configuration, file: str | None, context: str | N
         raise Failure(Exit.NO_ACCESS, f"no cluster: there is no kubeconfig at {files}")
     try:
         if in_a_pod:
-            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call, unused-ignore]
             token = Path(incluster_config.SERVICE_TOKEN_FILENAME)
             return token.with_name("namespace").read_text().strip()
         loader = await config.load_kube_config(files, context, configuration, persist_config=False)

@@ -49,7 +49,8 @@ async def sweep(session: Session) -> Exit:
     while True:
         try:
             async for candidate in _Round(session).run(entries or await session.survey()):
-                _print_one(candidate, session)
+                if candidate.written or candidate.result not in ("gone-already", "changed"):
+                    _print_one(candidate, session)  # and not every ordinary stop
         except ApiError as error:
             note(log_line("error", error=error))
             if error.status == 401:

@@ -79,17 +79,20 @@ class GuardedSpawn:
         watching = asyncio.create_task(self._watch(), name="va-guard spawn")
         try:
             await asyncio.wait((starting, watching), return_when=asyncio.FIRST_COMPLETED)
-            if starting.done():
-                # KubeSpawner's own timeout is jittered, and can come a tenth early.
-                if not (isinstance(starting.exception(), TimeoutError) and self.hold.reason):
-                    return starting.result()
-            elif watching.result() is _Ending.WITHDRAW:
+            if not starting.done() and watching.result() is _Ending.WITHDRAW:
                 return None
-            raise self._give_up()
+            # KubeSpawner's own timeout is jittered, and can come a tenth early.
+            ran_out = not starting.done() or isinstance(starting.exception(), TimeoutError)
+            if ran_out and self.hold.reason and self._created.is_set():
+                raise volume_held_error(self._spawner, self.hold.reason.if_it_fails)
+            return starting.result()
         finally:
-            starting.cancel()
-            watching.cancel()
-            await asyncio.gather(starting, watching, return_exceptions=True)
+            ended = asyncio.gather(starting, watching, return_exceptions=True)
+            # More than once: Python 3.11's wait_for, which KubeSpawner uses, can swallow a cancel.
+            while not ended.done():
+                starting.cancel()
+                watching.cancel()
+                await asyncio.wait([ended], timeout=0.25)
 
     async def before_create(self, pod: Any) -> Any:
         """The manifest to send: `pod` itself unless it is pinned."""
@@ -102,12 +105,19 @@ class GuardedSpawn:
                 await self._first_look()
             else:
                 await self._remove_leftover()
-        if self._pin:
-            spec = self._spawner.api.api_client.sanitize_for_serialization(pod.spec)
-            self._to_create = copy(pod)
-            self._to_create.spec = copy(pod.spec)
-            self._to_create.spec.affinity = pinned_affinity(spec.get("affinity"), self._pin)
+        pin, self._pin = self._pin, None
+        if pin:
+            with self._faults.contained():
+                affinity = self._serialize(pod.spec.affinity)
+                pinned = copy(pod)
+                pinned.spec = copy(pod.spec)
+                pinned.spec.affinity = pinned_affinity(affinity, pin)
+                self._to_create, self._pin = pinned, pin
         return self._to_create
+
+    def _serialize(self, part: object) -> Any:
+        """A manifest mixes models and camelCase dicts, and this evens that out."""
+        return self._spawner.api.api_client.sanitize_for_serialization(part)
 
     async def after_create(self) -> None:
         self._created.set()
@@ -120,8 +130,9 @@ class GuardedSpawn:
 
     async def _first_look(self) -> None:
         spawner, pod = self._spawner, self.final_pod
-        serialize = spawner.api.api_client.sanitize_for_serialization
-        self.claim_names = parse.claim_names({"spec": {"volumes": serialize(pod.spec.volumes)}})
+        self.claim_names = parse.claim_names(
+            {"spec": {"volumes": self._serialize(pod.spec.volumes)}}
+        )
         if not self.claim_names:
             return
         if pod.spec.node_name:  # the admin has chosen the node, and no scheduler will judge
@@ -153,13 +164,22 @@ class GuardedSpawn:
         if outlook.pin and self._tried is not None:
             self._pin = outlook.pin
             self._tried.add(outlook.pin)
-        self.hold.update(outlook.message, held=not outlook.pin)
+        self.hold.update(outlook.notice, held=not outlook.pin)
 
     async def _watch(self) -> _Ending:
         """Ends only if the pod is to be withdrawn, or the spawn is to fail."""
         await self._created.wait()
-        if self._volumes is None:
-            await asyncio.Future()
+        with self._faults.contained():
+            if self._volumes:
+                return await self._keep_deciding()
+        # With no claims, or after a bug of ours, the spawn is KubeSpawner's alone.
+        self._volumes = None
+        self.hold.update(None, held=False)
+        if self._pin and not self._own_node():
+            return self._withdraw(pin=None)
+        return await asyncio.Future[_Ending]()
+
+    async def _keep_deciding(self) -> _Ending:
         start_timeout, timeout = self._spawner.start_timeout, self._guard.options.timeout
         last_moment = start_timeout - min(_LAST_MOMENT_MARGIN_SECONDS, start_timeout / 10)
         deadline = last_moment if timeout is None else min(timeout, last_moment)
@@ -240,10 +260,6 @@ class GuardedSpawn:
         self._guard.log.info("%s", line)
         self._pin = pin
         return _Ending.WITHDRAW
-
-    def _give_up(self) -> Exception:
-        assert self.hold.reason is not None
-        return volume_held_error(self._spawner, messages.spawn_failed(self.hold.reason))
 
     def _own_pod(self) -> Json | None:
         pod = server_pod.current(self._spawner)

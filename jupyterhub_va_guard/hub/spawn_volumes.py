@@ -15,8 +15,8 @@ from .guard import Faults, Guard
 @dataclass(frozen=True)
 class Outlook:
     pin: str | None = None
-    message: str | None = None
-    """For the user. Without a pin, it says why the spawn is held."""
+    notice: messages.Notice | None = None
+    """Without a pin, it says why the spawn is held."""
 
 
 class SpawnVolumes:
@@ -84,19 +84,19 @@ class SpawnVolumes:
                 decision = decide(case, inquiry.policy)  # it may have found a right missing
                 if decision.write is None:
                     inquiry.tell(case, decision)
-            message = messages.for_user(case, decision, self._user)
+            notice = messages.for_user(case, decision, self._user)
             if decision.action is Action.PIN:
-                for_pin.append(message)
+                for_pin.append(notice)
             elif claim not in arrived:
-                for_hold.append((not decision.needs_an_admin, not decision.in_use, message))
+                for_hold.append((not decision.needs_an_admin, not decision.in_use, notice))
                 self._held_before.add(claim)
         if pin:
             return Outlook(pin, for_pin[0])
         if for_hold:
-            return Outlook(message=min(for_hold)[-1])
+            return Outlook(notice=min(for_hold)[-1])
         # The controller can take a minute to notice that an attachment was deleted.
         if self._is_on_its_way(own_node()):
-            return Outlook(message=messages.MOVING)
+            return Outlook(notice=messages.MOVING)
         return Outlook()
 
     def _is_on_its_way(self, own_node: str | None) -> bool:

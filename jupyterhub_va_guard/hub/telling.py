@@ -10,6 +10,7 @@ import jupyterhub
 from kubespawner import KubeSpawner
 from tornado.web import HTTPError
 
+from ..messages import Notice
 from . import metrics
 
 Event = dict[str, Any]
@@ -19,22 +20,22 @@ class Hold:
     """Why a spawn is waiting, and for how long it has."""
 
     def __init__(self) -> None:
-        self.notices: list[str] = []
-        self.reason: str | None = None
+        self.notices: list[Notice] = []
+        self.reason: Notice | None = None
         self._since = 0.0
         self._total = 0.0
 
-    def update(self, message: str | None, *, held: bool) -> None:
-        if message and self.notices[-1:] != [message]:
-            self.notices.append(message)
-        self._set(message if held else None)
+    def update(self, notice: Notice | None, *, held: bool) -> None:
+        if notice and self.notices[-1:] != [notice]:
+            self.notices.append(notice)
+        self._set(notice if held else None)
 
     def end(self) -> float:
         """The seconds spent held."""
         self._set(None)
         return self._total
 
-    def _set(self, reason: str | None) -> None:
+    def _set(self, reason: Notice | None) -> None:
         if reason and not self.reason:
             self._since = monotonic()
             metrics.HELD_SPAWNS.inc()
@@ -66,8 +67,8 @@ async def merged_progress(
                     news = current.notices[told:]
                     told += len(news)
                     # The page shows only the latest message, which should stay the reason.
-                    for message in news or ([current.reason] if buried and current.reason else []):
-                        yield {"message": message}
+                    for notice in news or ([current.reason] if buried and current.reason else []):
+                        yield {"message": notice.while_waiting}
                 buried = False
                 if is_last_round:
                     return
