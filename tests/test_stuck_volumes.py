@@ -196,6 +196,19 @@ async def test_volume_of_a_deleted_node_is_released(bed, either_hub, driver):
     assert "administrator" not in " ".join(spawn.guard_messages)
 
 
+async def test_wait_for_the_controller_to_notice_an_earlier_release_has_a_reason(bed, hub):
+    student = await bed.student(hub)
+    await s.node_deleted(student)
+
+    with bed.control_plane.controller_manager.paused():
+        await bed.client.delete("volumeattachments", student.disk.attachment_name(student.a.name))
+        await until(lambda: not student.attachments, "the attachment to go")
+        spawn = await student.begin_spawn()
+        await spawn.until_it_says("Your files are being moved")
+
+    assert (await spawn).succeeded
+
+
 async def strand_an_attachment_that_cannot_be_detached(bed, student):
     """Leaves what Kubernetes' own force detach does: a dead attachment that blocks nobody."""
     await s.node_deleted(student)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from time import monotonic
 
 from .. import messages
 from ..decide import decide, node_to_pin
@@ -10,6 +11,10 @@ from ..facts import Attachment, Case, Claim
 from ..inquiry import Inquiry
 from ..kube import read
 from .guard import Faults, Guard
+
+_CONTROLLER_CHECK_SECONDS = 60.0
+_ATTACH_BEGINS_SECONDS = 5.0
+"""With nothing in its way, the controller creates an attachment in a fraction of a second."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,8 @@ class SpawnVolumes:
         self._claims: list[Claim] = []
         self._inquiries: dict[Claim, Inquiry] = {}
         self._held_before: set[Claim] = set()
-
-    @property
-    def all_read(self) -> bool:
-        return not self._unread
+        self._began = monotonic()
+        self._bound_at: float | None = None
 
     async def read_claims(self) -> None:
         await self._guard.index.ready()
@@ -94,14 +97,22 @@ class SpawnVolumes:
             return Outlook(pin, for_pin[0])
         if for_hold:
             return Outlook(notice=min(for_hold)[-1])
-        # The controller can take a minute to notice that an attachment was deleted.
         if self._is_on_its_way(own_node()):
             return Outlook(notice=messages.MOVING)
         return Outlook()
 
     def _is_on_its_way(self, own_node: str | None) -> bool:
+        """The controller can take a minute to notice that an attachment was deleted."""
         if own_node is None:
+            self._bound_at = None
             return False
+        self._bound_at = self._bound_at or monotonic()
+        if monotonic() - self._bound_at > _ATTACH_BEGINS_SECONDS:
+            for claim in self._claims:  # released just before this spawn, perhaps by a sweep
+                detached_at = self._guard.index.detached_at(claim.volume)
+                is_recent = detached_at and detached_at > self._began - _CONTROLLER_CHECK_SECONDS
+                if is_recent and not self._attachments(claim):
+                    self._held_before.add(claim)
         return any(
             # An attach error there is no longer about the old node, and KubeSpawner shows it.
             not any(a.node == own_node and (a.attached or a.attach_error) for a in attachments)

@@ -30,9 +30,9 @@ class AttachmentIndex:
     def names(self, volume: str | None) -> list[str]:
         return [attachment.name for attachment in self.of(volume)]
 
-    def detached_at(self, volume: str) -> float | None:
+    def detached_at(self, volume: str | None) -> float | None:
         """When the watch last saw an attachment of this volume go, on the monotonic clock."""
-        return self._detached_at.get(volume)
+        return self._detached_at.get(volume or "")
 
     async def ready(self) -> None:
         """Wait for the first list. Raises ApiError while the watch is known to be broken."""
