@@ -6,11 +6,11 @@ from . import situations as s
 from .bed import Bed
 from .processes import main
 from .programs import BIN
-from .truth import EBS, NFS, RBD
+from .truth import EBS, RBD
 
 USERS = {
     "pinned": (s.stuck_unmount, EBS, "starts on the node where the volume is stuck"),
-    "moved": (s.stuck_unmount_on_full_node, NFS, "has an NFS volume released from a full node"),
+    "refused": (s.stuck_unmount_on_full_node, EBS, "waits: the disk is mounted on a full node"),
     "shared": (s.open_in_viewer_on_full_node, EBS, "waits until you delete the viewer's pod"),
     "stranded": (s.node_cut_off, RBD, "waits for a node that is cut off and still writing"),
 }

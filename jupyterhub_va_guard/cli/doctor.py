@@ -150,7 +150,10 @@ async def _drivers(session: Session, grant: rbac.Grant) -> AsyncIterator[Finding
 def _driver_that_attaches(driver: str, storage: Storage, entries: list[Entry]) -> Iterator[Finding]:
     text = f"{driver} ({count(len(entries), 'volume')}) is classed {storage}: {_MEANING[storage]}"
     if storage is Storage.BLOCK:
-        fix = "only if a detach unplugs the disk from the machine, add it to exclusive_drivers"
+        fix = (
+            "add it to exclusive_drivers only if a detach unplugs the disk from the machine, "
+            "which is not so for Ceph RBD, iSCSI or Longhorn"
+        )
         yield Finding("note", "drivers", text, fix)
     else:
         yield Finding("ok", "drivers", text)
