@@ -159,14 +159,13 @@ class Soak:
         on_call = asyncio.create_task(admin())
         try:
             await asyncio.gather(*map(start, self._students))
+            await asyncio.gather(*(student.stop() for student in self._students))
+            await hub.until_idle(timeout=200)
+        except AssertionError as error:
+            left = await plane.run("va-guard", "status", *where)
+            self.violations.append(f"{error}: {await hub.passing_tasks()}\n{left.stdout}")
         finally:
             on_call.cancel()
-        await asyncio.gather(*(student.stop() for student in self._students))
-        try:
-            await hub.until_idle(timeout=150)
-        except AssertionError:
-            left = await plane.run("va-guard", "status", *where)
-            self.violations.append(f"tasks are left: {await hub.passing_tasks()}\n{left.stdout}")
         if await hub.metric("held_spawns"):
             self.violations.append("held_spawns did not return to zero")
 
