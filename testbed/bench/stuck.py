@@ -16,17 +16,18 @@ LIMIT = 400
 RUNS = 5
 HEALTHY, PINNED = "Clean stop", "Unmount stuck"
 OFF, DELETED, SWEPT = "Node powered off", "Node deleted", "Node deleted, sweep running"
+MOUNTED, CUT_OFF = HOPELESS = "Unmount stuck, node full, block", "Node cut off, still writing"
 STATES = {
     HEALTHY: (s.clean_stop, EBS),
     PINNED: (s.stuck_unmount, EBS),
     "Unmount stuck, node full, NFS": (s.stuck_unmount_on_full_node, NFS),
-    "Unmount stuck, node full, block": (s.stuck_unmount_on_full_node, EBS),
+    MOUNTED: (s.stuck_unmount_on_full_node, EBS),
     "A viewer has the claim": (s.open_in_viewer, EBS),
     "Forgotten attachment": (s.forgotten_attachment, EBS),
     OFF: (s.node_powered_off, EBS),
     DELETED: (s.node_deleted, EBS),
     "Node deleted, detach fails": (s.node_deleted, CLOUD_DIRECTOR),
-    "Node cut off, still writing": (s.node_cut_off, EBS),
+    CUT_OFF: (s.node_cut_off, EBS),
 }
 # KubeSpawner's jitter can end a spawn a tenth early.
 _PATIENT = (
@@ -49,27 +50,25 @@ async def measure(chart_file):
         sweep = ["va-guard", "sweep", "--apply", "--every=30"]
         swept.stack.callback(Process(sweep, swept.folder / "sweep.log", swept.process.env).kill)
         # So that one spawn's first seconds never share the two cores with another's.
-        turn, rng = asyncio.Lock(), random.Random(1)
+        turn, settling_in, rng = asyncio.Lock(), asyncio.Semaphore(8), random.Random(1)
 
-        async def play(hub, state, delete_first):
-            situation, driver = STATES[DELETED if state == SWEPT else state]
-            async with turn:
-                student = await bed.student(hub, driver)
+        async def prepare(hub, state):
+            """All that takes time and leaves the server running, as far as the hub knows."""
+            async with settling_in:
+                student = await bed.student(hub, STATES[DELETED if state == SWEPT else state][1])
+            if state in (OFF, CUT_OFF):
+                student.a.cut_off()
+                await student.a.until_not_ready()
+            return student
+
+        async def play(student, state, delete_first):
             if state == SWEPT:
-                # The server's pod dies with its node, and the hub is not asked to stop it.
                 await student.a.destroy()
                 await until(lambda: not student.attachments, "the repair", timeout=300)
                 await asyncio.sleep(65)  # the controller's next check
-                await student.stop()
-            elif state == OFF:
-                student.a.power_off()
-                await student.a.until_not_ready()
-            is_just_in_time = state == OFF or (state != SWEPT and situation is s.node_deleted)
-            if state != SWEPT and not is_just_in_time:
-                await situation(student)
             async with turn:
-                if is_just_in_time:  # or the check after the stop would be there first
-                    await situation(student)
+                # Just before the spawn, or the check after the stop would repair it first.
+                await (student.stop() if state == SWEPT else STATES[state][0](student))
                 for item in list(student.attachments.values()) if delete_first else ():
                     await bed.client.delete("volumeattachments", item["metadata"]["name"])
                 timing = asyncio.create_task(timed_spawn(student))
@@ -79,12 +78,19 @@ async def measure(chart_file):
 
         plans = [(state, way) for state in STATES for way in ("plain", "delete")]
         plans += [(HEALTHY, "plain")] * (RUNS - 1)
-        later = [(state, "guard") for state in (*STATES, SWEPT) for _ in range(RUNS)]
+        plans += [(state, "guard") for state in HOPELESS]
+        later = [(x, "guard") for x in (*STATES, SWEPT) if x not in HOPELESS for _ in range(RUNS)]
         rng.shuffle(later)
         plans += later
         hubs = {"plain": plain, "delete": plain, "guard": guarded}
+        students = await asyncio.gather(
+            *(prepare(swept if state == SWEPT else hubs[way], state) for state, way in plans)
+        )
         results = await asyncio.gather(
-            *(play(swept if x == SWEPT else hubs[way], x, way == "delete") for x, way in plans)
+            *(
+                play(student, state, way == "delete")
+                for student, (state, way) in zip(students, plans, strict=True)
+            )
         )
         _report(plans, results, chart_file)
         await bed.clear()
