@@ -164,7 +164,8 @@ class Hub:
     async def stop_server(self, user, server="", timeout=60):
         """Also cancels a spawn."""
         status, answer = await self.api("DELETE", server_path(user, server))
-        assert status in (202, 204), answer
+        # The hub answers 500 if its own poll has just found the server gone.
+        assert status in (202, 204) or await self.server(user, server) is None, answer
 
         async def has_stopped():
             return await self.server(user, server) is None

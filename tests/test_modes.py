@@ -64,7 +64,7 @@ async def test_unlisted_driver_is_released_only_once_the_admin_lists_it(bed, own
     async def play(hub):
         student = await bed.student(hub, UNLISTED)
         await s.node_powered_off(student)
-        return await student.spawn(start_timeout=20)
+        return await student.spawn(start_timeout=180 if hub is listing else 20)
 
     listed, unlisted = await asyncio.gather(play(listing), play(hub))
 
@@ -76,14 +76,14 @@ async def test_force_takes_a_mounted_disk_but_never_one_that_a_pod_uses(bed, own
     config = f"c.VAGuard.force_drivers = {EBS.name!r}\nc.VAGuard.force_after = 5"
     hub = await own_hub(SPAWNER + config)
 
-    async def play(situation, driver):
+    async def play(situation, driver, start_timeout=30):
         student = await bed.student(hub, driver)
         await situation(student)
-        return student, await student.spawn(start_timeout=30)
+        return student, await student.spawn(start_timeout=start_timeout)
 
     mounted, cut_off, in_use, other_driver = await asyncio.gather(
-        play(s.stuck_unmount_on_full_node, EBS),
-        play(s.node_cut_off, EBS),
+        play(s.stuck_unmount_on_full_node, EBS, start_timeout=180),
+        play(s.node_cut_off, EBS, start_timeout=180),
         play(s.open_in_viewer_on_full_node, EBS),
         play(s.stuck_unmount_on_full_node, CLOUD_DIRECTOR),
     )

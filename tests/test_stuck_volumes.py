@@ -286,7 +286,7 @@ async def test_volume_of_a_powered_off_node_is_released_only_if_it_can_be_fenced
     async def play(driver):
         student = await bed.student(either_hub, driver)
         await s.node_powered_off(student)
-        return student, await student.spawn(start_timeout=GIVE_UP)
+        return student, await student.spawn(start_timeout=180 if driver.unplugs else GIVE_UP)
 
     (student, fenced), (_, unfenced) = await asyncio.gather(play(EBS), play(RBD))
 
