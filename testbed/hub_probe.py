@@ -1,11 +1,13 @@
 """Runs inside the test hub, and reports its tasks, its memory and how long it blocks its loop."""
 
 import asyncio
+import gc
 import json
 from pathlib import Path
 from time import process_time, thread_time
 
-_longest = {"longest_step": 0.0, "longest_guard_step": 0.0}
+_longest = {"longest_collection": 0.0, "longest_guard_step": 0.0}
+_collections = {"began": 0.0, "seconds": 0.0}
 _servers = []
 _run_step = asyncio.Handle._run
 
@@ -23,19 +25,33 @@ def _is_the_guards(code):
     return code and "jupyterhub_va_guard" in code.co_filename
 
 
+def _time_collection(phase, _):
+    """Python's collector stops whichever step it finds running, for as long as the heap takes."""
+    if phase == "start":
+        _collections["began"] = thread_time()
+    else:
+        took = thread_time() - _collections["began"]
+        _collections["seconds"] += took
+        _longest["longest_collection"] = max(_longest["longest_collection"], took)
+
+
+def _own_time():
+    """CPU time, since the hub shares its cores with the whole test bed."""
+    return thread_time() - _collections["seconds"]
+
+
 def _timed_step(handle):
-    """In CPU time, since the hub shares its cores with the whole test bed."""
-    task, before = getattr(handle._callback, "__self__", None), thread_time()
+    task, before = getattr(handle._callback, "__self__", None), _own_time()
     _run_step(handle)
-    if (took := thread_time() - before) > _longest["longest_guard_step"]:
-        _longest["longest_step"] = max(_longest["longest_step"], took)
-        if _is_the_guards(_code(task)):
-            _longest["longest_guard_step"] = took
+    took = _own_time() - before
+    if took > _longest["longest_guard_step"] and _is_the_guards(_code(task)):
+        _longest["longest_guard_step"] = took
 
 
 async def _answer(reader, writer):
     if (await reader.readline()).strip() == b"time":
         asyncio.Handle._run = _timed_step
+        gc.callbacks.append(_time_collection)
     codes = filter(None, map(_code, asyncio.all_tasks()))
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     report = {

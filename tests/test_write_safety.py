@@ -16,7 +16,10 @@ GIVE_UP = 27
 
 
 def just_before(hub, method, path_part, action):
-    """Run `action` once, while the guard's first such request is on its way."""
+    """Run `action` once, while the guard's first such request is on its way.
+
+    The guard gives a request 10 s, so `action` must not wait for anything that backs off.
+    """
     done = asyncio.Event()
 
     async def interfere(request):
@@ -60,7 +63,8 @@ async def test_attachment_that_was_replaced_under_its_name_is_not_deleted(bed, o
     async def replace_it_with_one_in_use():
         await bed.client.delete("volumeattachments", student.disk.attachment_name(student.a.name))
         await until(lambda: not student.attachments, "the old attachment to go")
-        await student.open_viewer(student.a)
+        await student.open_viewer(student.a, wait=False)
+        await until(lambda: student.attachments, "the new attachment")
 
     overtaken = just_before(hub, "DELETE", "/volumeattachments/", replace_it_with_one_in_use)
     spawn = await student.begin_spawn()
@@ -78,7 +82,9 @@ async def test_pod_that_arrives_after_the_decision_stops_the_write(bed, own_hub)
     spawn = await student.begin_spawn()
     await spawn.until_it_says("Checking whether")
 
-    await just_before(hub, "POST", "accessreviews", lambda: student.open_viewer(student.a))
+    await just_before(
+        hub, "POST", "accessreviews", lambda: student.open_viewer(student.a, wait=False)
+    )
 
     await spawn.until_it_says("in use by the program")
     assert volume_writes(hub) == []

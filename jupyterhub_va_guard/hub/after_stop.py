@@ -14,7 +14,8 @@ from . import metrics
 from .guard import Faults, Guard
 
 FIRST_LOOK_SECONDS = 3.0
-"""An ordinary detach is under way by then, and needs no look at all."""
+KUBELET_REPORT_SECONDS = 12.0
+"""A kubelet reports its unmounts every 10 s, and an ordinary detach begins only then."""
 LEAK_SECONDS = 60.0
 SLOW_DETACH_SECONDS = 600.0
 """A driver that reports no error can take minutes under load. Slow is not stale."""
@@ -47,7 +48,7 @@ class _Check:
         with self._faults.contained():
             async with guard.background_turn:
                 await guard.index.ready()
-                claim = await read.claim(guard.api, namespace, claim_name)
+                claim = await read.claim(guard.patient_api, namespace, claim_name)
             if claim is None or claim.volume is None:
                 return
             await self.follow(claim, guard.index.of(claim.volume))
@@ -70,9 +71,13 @@ class _Check:
             if age >= next_look and not (is_detaching and age < SLOW_DETACH_SECONDS):
                 next_look = age + min(max(4, age / 4), _LONGEST_PAUSE_SECONDS)
                 with self._faults.contained():
-                    async with self._guard.background_turn:
-                        followed = await self._look(claim, followed)
+                    if age >= KUBELET_REPORT_SECONDS or not await self._are_on_ready_nodes(left):
+                        async with self._guard.background_turn:
+                            followed = await self._look(claim, followed)
             await asyncio.sleep(1)
+
+    async def _are_on_ready_nodes(self, attachments: Sequence[Attachment]) -> bool:
+        return all([await self._guard.ready_nodes.has(a.node) for a in attachments])
 
     async def _look(self, claim: Claim, followed: set[str]) -> set[str]:
         """Returns the attachments that are still worth following."""

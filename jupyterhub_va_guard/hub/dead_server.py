@@ -15,8 +15,7 @@ from ..kube.api import Json
 from . import server_pod
 from .guard import Faults, Guard
 
-_LOOK_SECONDS = 5.0
-_NODE_MEMORY_SECONDS = 3.0
+_POLL_SECONDS = 5.0
 
 
 class DeadServerCheck:
@@ -28,41 +27,24 @@ class DeadServerCheck:
         self._inquiries: dict[str, Inquiry] = {}
         self._told = False
 
-    async def remove_if_dead(self) -> bool:
+    async def remove_if_dead(self, patience: float | None = _POLL_SECONDS) -> bool:
         """Never raises: the hub takes a failed poll at start-up for a stopped server."""
-        pod = server_pod.current(self._spawner)
+        guard, pod = self._guard, server_pod.current(self._spawner)
         node_name = server_pod.node_of(pod)
-        if pod and node_name and parse.claim_names(pod) and self._guard.options.mode != "pin":
+        if pod and node_name and parse.claim_names(pod) and guard.options.mode != "pin":
             with self._faults.contained():
-                async with asyncio.timeout(_LOOK_SECONDS):
-                    return not await self._is_ready(node_name) and await self._try(pod, node_name)
+                async with asyncio.timeout(patience):
+                    is_ready = await guard.ready_nodes.has(node_name)
+                    return not is_ready and await self._try(pod, node_name)
         return False
 
     async def keep_checking(self) -> None:
-        """For as long as a stop is waiting for its pod to go."""
+        """For as long as a stop is waiting for its pod to go. The stop does not wait for this."""
         pause = 1.0
         while True:
             await asyncio.sleep(pause)
-            await self.remove_if_dead()
+            await self.remove_if_dead(patience=None)
             pause = min(pause + 0.5, 10.0)
-
-    async def _is_ready(self, node_name: str) -> bool:
-        """One read serves all of a node's servers. What is remembered can only prevent a write."""
-        seen = self._guard.node_seen_ready
-
-        def is_known() -> bool:
-            return monotonic() - seen.get(node_name, -_NODE_MEMORY_SECONDS) < _NODE_MEMORY_SECONDS
-
-        async with self._guard.background_turn:
-            if not is_known():
-                node = await read.node(self._guard.api, node_name)
-                for name in [
-                    n for n, at in seen.items() if monotonic() - at > _NODE_MEMORY_SECONDS
-                ]:
-                    del seen[name]
-                if node and node.ready:
-                    seen[node_name] = monotonic()
-        return is_known()
 
     async def _try(self, pod: Json, node_name: str) -> bool:
         guard, spawner = self._guard, self._spawner

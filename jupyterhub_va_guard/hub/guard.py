@@ -6,20 +6,25 @@ import re
 from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
 
-from kubernetes_asyncio.client import ApiClient
+from kubernetes_asyncio.client import ApiClient, Configuration
 from kubespawner import KubeSpawner
 
 from ..inquiry import Actor
 from ..kube import rights
 from ..kube.api import Api, ApiError
 from ..kube.index import AttachmentIndex
+from ..kube.ready_nodes import ReadyNodes
 from ..messages import log_line
 from ..options import VAGuard
 from ..rbac import Grant
 from . import metrics
 
 _REQUEST_SECONDS = 10.0
-_PAGE_SIZE = 100
+_PATIENT_REQUEST_SECONDS = 60.0
+"""A hub that stops hundreds of servers can itself be too busy to read an answer for 10 s."""
+_CONNECTIONS = 16
+"""Each costs a TLS handshake and a buffer, and a wave of spawns would open one for each."""
+_PAGE_SIZE = 250
 """Small enough that decoding a page does not hold up the hub's event loop."""
 _BACKGROUND_READERS = 4
 
@@ -32,8 +37,12 @@ class Guard:
         self.options = options = VAGuard(config=first_spawner.config)
         self.log: logging.Logger = first_spawner.log
         # A client of its own, so that the guard can never use up KubeSpawner's connections.
-        client = ApiClient()
+        configuration = Configuration.get_default_copy()
+        configuration.connection_pool_maxsize = _CONNECTIONS
+        client = ApiClient(configuration)
         self.api = Api(client, timeout=_REQUEST_SECONDS, page_size=_PAGE_SIZE)
+        self.patient_api = Api(client, timeout=_PATIENT_REQUEST_SECONDS, page_size=_PAGE_SIZE)
+        """For the reads that every stop causes."""
         self.index = AttachmentIndex(self.api)
         self.actor = Actor(
             self.api,
@@ -44,7 +53,7 @@ class Guard:
         )
         self.background_turn = asyncio.Semaphore(_BACKGROUND_READERS)
         """Held for the reads that no user is waiting for."""
-        self.node_seen_ready: dict[str, float] = {}
+        self.ready_nodes = ReadyNodes(self.patient_api)
         self._checks: dict[tuple[str, str], asyncio.Task[None]] = {}
         introduction = self._introduce(first_spawner.namespace, _namespace_prefix(first_spawner))
         self._task = asyncio.create_task(self._run(client, introduction), name="va-guard watch")

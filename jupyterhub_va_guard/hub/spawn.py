@@ -215,7 +215,7 @@ class GuardedSpawn:
     async def _look(self) -> Outlook:
         assert self._volumes is not None
         await self._volumes.read_claims()
-        if self._own_node() is None and not self.hold.notices:
+        if self._volumes.in_the_way(self._own_node()) and not self.hold.notices:
             # The reflector may lag behind the watch, and an attachment be this pod's own.
             await server_pod.holds_within(1, self._own_node)
         pod = self._own_pod()

@@ -22,12 +22,15 @@ class Hold:
     def __init__(self) -> None:
         self.notices: list[Notice] = []
         self.reason: Notice | None = None
+        self.next_notice = asyncio.Future[None]()
         self._since = 0.0
         self._total = 0.0
 
     def update(self, notice: Notice | None, *, held: bool) -> None:
         if notice and self.notices[-1:] != [notice]:
             self.notices.append(notice)
+            self.next_notice.set_result(None)
+            self.next_notice = asyncio.Future()
         self._set(notice if held else None)
 
     def end(self) -> float:
@@ -49,22 +52,26 @@ async def merged_progress(
     theirs: AsyncGenerator[Event, None], hold: Callable[[], Hold | None], ended: Callable[[], bool]
 ) -> AsyncGenerator[Event, None]:
     """One listener's view of KubeSpawner's events and the guard's notices."""
-    told, buried = 0, False
+    told, buried, current = 0, False, None
+    next_notice = asyncio.Future[Any]()
     async with aclosing(theirs):
         upcoming: asyncio.Future[Event | None] | None = asyncio.ensure_future(anext(theirs, None))
         try:
             while True:
                 is_last_round = upcoming is None and ended()
-                if upcoming is None:
-                    await asyncio.sleep(0.1)
-                elif (await asyncio.wait([upcoming], timeout=0.1))[0]:
+                await asyncio.wait(
+                    [next_notice, upcoming] if upcoming else [next_notice],
+                    timeout=0.1 if buried or is_last_round or not current else 1,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                if upcoming and upcoming.done():
                     event, upcoming = upcoming.result(), None
                     if event is not None:
                         upcoming, buried = asyncio.ensure_future(anext(theirs, None)), True
                         yield event
                         continue
                 if current := hold():
-                    news = current.notices[told:]
+                    news, next_notice = current.notices[told:], current.next_notice
                     told += len(news)
                     # The page shows only the latest message, which should stay the reason.
                     for notice in news or ([current.reason] if buried and current.reason else []):

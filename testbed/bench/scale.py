@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from statistics import median
-from time import monotonic
 
 from ..bed import Bed
 from ..client import path
@@ -14,7 +13,6 @@ from .report import table, target
 
 WAVE = 64
 ROUNDS = 6
-CULLED = 500
 HUBS = {"Plain": PLAIN, "Plain again": PLAIN, "Guard": SPAWNER}
 
 
@@ -34,10 +32,10 @@ async def measure():
             figures[size] = await _compare(bed, hubs, users)
             rows += [_row(size, name, figures[size]) for name in hubs]
         header = ["Attachments", "Hub", "Median spawn, s", "Ratio", "Requests a spawn"]
-        header += ["CPU a spawn, ms", "Memory, MB", "Longest step, ms", "Of the guard, ms"]
+        header += ["CPU a spawn, ms", "Memory, MB", "Longest collection, ms", "Guard's step, ms"]
         table(f"{WAVE} healthy spawns at once", header, rows)
         _judge(figures)
-        await _cull(bed, hubs["Guard"])
+        print(*hubs["Guard"].guard_lines("va-guard: error"), sep="\n")
 
 
 async def _compare(bed, hubs, users):
@@ -87,7 +85,7 @@ def _row(size, name, figures):
         f"{ours['requests']:.1f}",
         f"{1000 * ours['cpu']:.0f}",
         f"{ours['memory_mb']:.0f}",
-        f"{1000 * ours['longest_step']:.0f}",
+        f"{1000 * ours['longest_collection']:.0f}",
         f"{1000 * ours['longest_guard_step']:.0f}" if name == "Guard" else "-",
     ]
 
@@ -109,30 +107,3 @@ def _judge(figures):
     small, large = (size["Guard"]["cpu"] / size["Plain"]["cpu"] for size in figures.values())
     text = f"CPU a spawn, against plain, does not grow ({small:.2f} times, then {large:.2f})"
     target(text, large <= small + 0.05)
-
-
-async def _cull(bed, hub):
-    users = [f"culled-{number}" for number in range(CULLED)]
-    await hub.add_users(*users)
-    for first in range(0, CULLED, 50):
-        spawns = await asyncio.gather(*(hub.begin_spawn(u) for u in users[first : first + 50]))
-        assert all(spawn.succeeded for spawn in await asyncio.gather(*spawns))
-        await bed.client.request("DELETE", path("events", namespace=hub.namespace))
-    for disk in bed.cluster.truth.disks.values():
-        disk.detach_seconds = 10
-    position, before = bed.control_plane.audit_position(), await hub.probe()
-    timed = await hub.metric("detach_duration_seconds_count")
-    stops = [hub.api("DELETE", f"/users/{user}/server") for user in users]
-    stopping, most_memory, deadline = asyncio.gather(*stops), 0, monotonic() + 300
-    while not stopping.done() or bed.cluster.attachments or await hub.passing_tasks():
-        assert monotonic() < deadline
-        most_memory = max(most_memory, (await hub.probe())["memory_mb"])
-        await asyncio.sleep(1)
-    row = [
-        f"{await hub.metric('detach_duration_seconds_count') - timed:.0f}",
-        f"{len(hub.requests(position, guard_only=True)) / CULLED:.1f}",
-        f"{most_memory / before['memory_mb']:.2f}",
-        f"{await hub.metric('leaks_total') + await hub.metric('errors_total'):.0f}",
-    ]
-    header = ["Detaches timed", "Guard's requests a stop", "Peak memory / before", "Leaks, errors"]
-    table(f"{CULLED} stops at once, 10 s to detach", header, [row])
