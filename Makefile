@@ -23,7 +23,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 smoke: programs
-	$(BIN)/pytest -n $(WORKERS) -m smoke $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m smoke $(ARGS)
 
 demo playground soak bench: programs
 	@$(BIN)/python -m testbed.$@ $(ARGS)

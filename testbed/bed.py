@@ -113,7 +113,7 @@ class Bed:
         return student
 
     async def clear(self):
-        """Remove every server, node, pod and attachment."""
+        """Remove every server, node, pod, attachment and volume."""
         cluster = self.cluster
         students, self._students = self._students, []
         await asyncio.gather(*(s.leave() for s in students if s.hub.process.is_running))
@@ -128,6 +128,10 @@ class Bed:
             await self.client.delete("volumeattachments", name)
         for name in list(cluster.node_objects):
             await self.client.delete("nodes", name)
+        # Each hub's admission policy runs once for every PV, on each write to an attachment.
+        for namespace in {namespace for namespace, _ in cluster.claims}:
+            await self.client.delete("persistentvolumeclaims", None, namespace)
+        await self.client.delete("persistentvolumes", None)
         await until(lambda: not cluster.node_objects, "the nodes to go")
 
     async def _serve_as_every_users_server(self, stack):

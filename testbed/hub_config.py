@@ -23,6 +23,8 @@ c.JupyterHub.cleanup_servers = False
 c.JupyterHub.concurrent_spawn_limit = 64
 c.JupyterHub.tornado_settings = {"slow_spawn_timeout": 0}
 c.Spawner.consecutive_failure_limit = 5
+# It wakes every idle hub twenty times a second.
+c.PeriodicMetricsCollector.event_loop_interval_enabled = False
 
 c.KubeSpawner.namespace = bed["namespace"]
 c.KubeSpawner.start_timeout = 300

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from testbed import situations as s
+from testbed.api_proxy import is_from_guard
 from testbed.hub import PLAIN, SPAWNER
 from testbed.processes import until
 from testbed.truth import EBS, NFS, RBD
@@ -137,6 +139,35 @@ async def test_check_runs_for_a_pod_that_died_by_itself(bed, own_hub, entry_poin
 
     await detaches_timed(hub, 1)
     assert await hub.server(student.name) is None
+
+
+async def test_ready_node_gets_its_time_to_report_an_unmount_before_any_look(bed, hub):
+    student = await bed.student(hub)
+    position, stopped = bed.control_plane.audit_position(), datetime.now(UTC)
+
+    await s.stuck_unmount(student)
+
+    def looks():
+        reads = hub.requests(position, guard_only=True)
+        return [read for read in reads if read["objectRef"].get("name") == student.disk.volume]
+
+    first = (await until(looks, "a look at the volume"))[0]["requestReceivedTimestamp"]
+    assert datetime.fromisoformat(first) - stopped > timedelta(seconds=10)
+
+
+async def test_check_outlasts_a_hub_or_an_api_that_is_busy_with_other_stops(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+
+    async def answer_late(request):
+        if is_from_guard(request) and student.claim in request.path:
+            await asyncio.sleep(11)
+
+    hub.proxy.interfere = answer_late
+    await student.stop()
+
+    await detaches_timed(hub, 1)
+    assert not student.log()
 
 
 async def test_many_stops_at_once_share_the_watch(bed, own_hub):

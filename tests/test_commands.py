@@ -128,7 +128,6 @@ async def test_next_step_of_explain_can_be_pasted(bed, command, arrange):
     await until(lambda: not student.attachments, "the volume to be free")
 
 
-@pytest.mark.smoke
 async def test_sweep_repairs_all_that_is_proven_and_nothing_else(hub, command, arrange):
     safe = await arrange(
         (s.node_deleted, EBS),

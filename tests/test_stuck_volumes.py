@@ -78,7 +78,6 @@ async def test_second_named_server_starts_beside_the_first(bed, either_hub):
     assert student.node("gpu") is student.node() is student.a
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize(
     "situation", [s.stuck_unmount_on_full_node, s.stuck_unmount_on_cordoned_node], ids=name_of
 )
@@ -180,8 +179,9 @@ async def test_forgotten_attachment_is_deleted_when_its_node_has_no_room(bed, ei
     assert "rule=10" in line and "how=delete-attachment" in line
 
 
-@pytest.mark.smoke
-@pytest.mark.parametrize("driver", [EBS, CLOUD_DIRECTOR], ids=name_of)
+@pytest.mark.parametrize(
+    "driver", [EBS, pytest.param(CLOUD_DIRECTOR, marks=pytest.mark.smoke)], ids=name_of
+)
 async def test_volume_of_a_deleted_node_is_released(bed, either_hub, driver):
     student = await bed.student(either_hub, driver)
     await s.node_deleted(student)

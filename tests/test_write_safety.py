@@ -199,6 +199,48 @@ async def test_finalizer_is_not_dropped_until_the_attachment_is_on_record(bed, o
     assert name in event["message"] and student.disk.handle in event["message"]
 
 
+async def test_attachment_that_was_replaced_under_its_name_keeps_its_finalizer(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub, CLOUD_DIRECTOR)
+    old = student.attachments[student.a.name]
+    name, finalizers = old["metadata"]["name"], old["metadata"]["finalizers"]
+
+    async def replace_it():
+        await bed.client.patch("volumeattachments", name, {"metadata": {"finalizers": []}})
+        new = {"metadata": {"name": name, "finalizers": finalizers}, "spec": old["spec"]}
+        await bed.client.create("volumeattachments", new)
+
+    overtaken = just_before(hub, "PATCH", "/volumeattachments/", replace_it)
+    await s.node_deleted(student)
+    await bed.client.delete("volumeattachments", name)
+    await overtaken
+
+    await until(lambda: ("patch", "volumeattachments") in hub.guard_writes(), "it to arrive")
+    assert (await bed.client.get("volumeattachments", name))["metadata"]["finalizers"] == finalizers
+
+
+async def test_dead_server_is_not_removed_on_evidence_that_took_too_long(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+    reviews = []
+
+    async def slow_pod_lists(request):
+        if is_from_guard(request) and request.path.endswith("/pods"):
+            await asyncio.sleep(2)
+        elif not student.a.is_ready and request.path.endswith("accessreviews"):
+            reviews.append(request)  # the last step before the write
+
+    hub.proxy.interfere = slow_pod_lists
+    await student.a.shut_down()
+    stopping = asyncio.create_task(student.stop())
+
+    await until(lambda: len(reviews) >= 2, "two looks")
+    assert hub.guard_writes() == []
+    hub.proxy.interfere = None
+    await stopping
+    assert student.log("va-guard: remove-server")
+
+
 async def test_entry_that_the_guard_removed_is_no_proof_of_an_unmount(bed, own_hub):
     """A suspended machine resumes with the disk mounted, before the controller has detached it."""
     hub = await own_hub()

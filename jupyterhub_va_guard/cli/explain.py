@@ -40,9 +40,10 @@ def evidence(entries: Sequence[Entry], session: Session) -> list[str]:
 def _claim_tree(entry: Entry, session: Session) -> Tree:
     claim, volume = entry.claim, entry.volume
     label = f"claim {claim.namespace}/{claim.name}"
-    label += f' (server "{claim.server}")' * bool(claim.server) + " (deleted)" * (
-        not entry.claim_exists
-    )
+    if claim.server:
+        label += f' (server "{claim.server}")'
+    if not entry.claim_exists:
+        label += " (deleted)"
     if volume is None:
         return Tree(label, [Tree("not bound to a volume")])
     storage = classify(volume, session.actor.policy.exclusive_drivers)

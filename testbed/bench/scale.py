@@ -12,7 +12,7 @@ from .ballast import add_attachments
 from .report import table, target
 
 WAVE = 64
-ROUNDS = 6
+ROUNDS = 9
 HUBS = {"Plain": PLAIN, "Plain again": PLAIN, "Guard": SPAWNER}
 
 
@@ -48,7 +48,7 @@ async def _compare(bed, hubs, users):
     for round_ in range(ROUNDS):
         turn = round_ % len(names)
         order = names[turn:] + names[:turn]
-        for name in order if round_ < len(names) else reversed(order):
+        for name in reversed(order) if round_ // len(names) % 2 else order:
             for key, values in (await _wave(bed, hubs[name], users)).items():
                 figures[name][key] += values
     for name, hub in hubs.items():
