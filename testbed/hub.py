@@ -14,7 +14,7 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from . import programs
-from .processes import Process, free_port, until
+from .processes import PATIENCE, Process, free_port, until
 
 ROOT = Path(__file__).parent.parent
 PLAIN = ""
@@ -48,7 +48,7 @@ class Spawn:
     def failure(self):
         return self.messages[-1] if self.succeeded is False else None
 
-    async def until_it_says(self, text, timeout=60):
+    async def until_it_says(self, text, timeout=PATIENCE):
         def has_said_it():
             said = any(text in message for message in self.messages)
             assert said or not self._task.done(), f"it never said {text!r}: {self.messages}"
@@ -161,7 +161,7 @@ class Hub:
     def open_spawn_page(self, user, server=""):
         return Spawn(self, f"/hub/api{server_path(user, server)}", monotonic())
 
-    async def stop_server(self, user, server="", timeout=60):
+    async def stop_server(self, user, server="", timeout=PATIENCE):
         """Also cancels a spawn."""
         status, answer = await self.api("DELETE", server_path(user, server))
         # The hub answers 500 if its own poll has just found the server gone.
@@ -189,7 +189,7 @@ class Hub:
         lines = self.log.splitlines()
         return [line for line in lines if "] va-guard: " in line and containing in line]
 
-    async def until_it_logs(self, *parts, timeout=60):
+    async def until_it_logs(self, *parts, timeout=PATIENCE):
         def line():
             return next((x for x in self.guard_lines() if all(p in x for p in parts)), None)
 
@@ -219,7 +219,7 @@ class Hub:
         """Those of spawns, stops and checks: all of the guard's but its watch."""
         return [name for name in (await self.probe())["tasks"] if name not in _LASTING_TASKS]
 
-    async def until_idle(self, timeout=60):
+    async def until_idle(self, timeout=PATIENCE):
         async def is_idle():
             return not await self.passing_tasks()
 

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from time import monotonic
 
+PATIENCE = 120
+"""Seconds until a wait fails. Far beyond need, since the machine may be busy."""
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 _reservations = []
@@ -73,10 +75,10 @@ class Process:
                 raise RuntimeError(f"{self.command[0]} exited:\n{self.log.read_text()[-3000:]}")
             return await probe()
 
-        await until(is_ready, f"{self.command[0]} to be ready", timeout=120)
+        await until(is_ready, f"{self.command[0]} to be ready")
 
 
-async def until(condition, what, timeout=60):
+async def until(condition, what, timeout=PATIENCE):
     """Wait for a condition, plain or async, and return its value."""
     deadline, pause = monotonic() + timeout, 0.02
     while True:

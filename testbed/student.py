@@ -6,7 +6,7 @@ from urllib.parse import quote
 from kubespawner.slugs import safe_slug
 
 from .hub import server_path
-from .processes import until
+from .processes import PATIENCE, until
 
 
 class Student:
@@ -76,7 +76,7 @@ class Student:
     def log(self, containing=""):
         return [line for line in self.hub.guard_lines(f" user={self.name} ") if containing in line]
 
-    async def until_logged(self, *parts, timeout=60):
+    async def until_logged(self, *parts, timeout=PATIENCE):
         return await self.hub.until_it_logs(f" user={self.name} ", *parts, timeout=timeout)
 
     async def events(self):

@@ -78,9 +78,9 @@ async def test_leak_is_reported_once_with_what_to_do(bed, own_hub, entry_point):
     slow.disk.detach_seconds = 300
     await asyncio.gather(s.stuck_unmount(mounted), s.node_cut_off(cut_off), slow.stop())
 
-    line = await mounted.until_logged("va-guard: leak", timeout=120)
+    line = await mounted.until_logged("va-guard: leak")
     assert "reason=still-mounted" in line and "va-guard release" in line
-    line = await cut_off.until_logged("va-guard: leak", timeout=120)
+    line = await cut_off.until_logged("va-guard: leak")
     assert "reason=may-be-writing" in line and "kubectl taint" in line
 
     def looks_at_the_node():

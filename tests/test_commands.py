@@ -348,7 +348,7 @@ async def test_doctor_compares_each_driver_with_what_is_in_the_cluster(bed, comm
         await asyncio.sleep(5)
         return found if "no attacher answers" in str(found) else None
 
-    found = await until(findings, "the attachment to be overdue", timeout=90)
+    found = await until(findings, "the attachment to be overdue")
 
     for level, text in [
         ("ok", f"{EBS.name} (1 volume) is classed exclusive"),

@@ -35,7 +35,8 @@ async def measure():
         header += ["CPU a spawn, ms", "Memory, MB", "Longest collection, ms", "Guard's step, ms"]
         table(f"{WAVE} healthy spawns at once", header, rows)
         _judge(figures)
-        print(*hubs["Guard"].guard_lines("va-guard: error"), sep="\n")
+        errors = hubs["Guard"].guard_lines("va-guard: error")
+        print(f"\nErrors that the guard logged: {len(errors)}", *errors, sep="\n")
 
 
 async def _compare(bed, hubs, users):
