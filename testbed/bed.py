@@ -16,6 +16,7 @@ from jupyterhub_va_guard import rbac
 from .api_proxy import ApiProxy
 from .cluster import Cluster
 from .control_plane import ControlPlane
+from .fork_server import ForkServer
 from .hub import SPAWNER, Hub
 from .processes import free_port, until
 from .student import Student
@@ -33,8 +34,9 @@ CHART_RULES = [
 
 
 class Bed:
-    def __init__(self, default_timers=False):
-        self._default_timers = default_timers
+    def __init__(self, default_timers=False, fork_hubs=False):
+        """Forked hubs start sooner, and share memory, which would spoil a benchmark."""
+        self._default_timers, self._fork_hubs = default_timers, fork_hubs
         self._serial = count(1)
         self._students = []
 
@@ -42,6 +44,7 @@ class Bed:
         async with AsyncExitStack() as stack:
             self.folder = Path(tempfile.mkdtemp(prefix="va-guard-testbed-"))
             stack.callback(shutil.rmtree, self.folder)
+            self.fork_server = stack.enter_context(ForkServer()) if self._fork_hubs else None
             self.control_plane = ControlPlane(self.folder, stack)
             await self.control_plane.start(self._default_timers)
             self.client = self.control_plane.client

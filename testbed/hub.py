@@ -14,6 +14,7 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from . import programs
+from .fork_server import ForkedHub
 from .processes import PATIENCE, Process, free_port, until
 
 ROOT = Path(__file__).parent.parent
@@ -67,7 +68,7 @@ class Spawn:
 
 
 class Hub:
-    def __init__(self, bed, namespace, config, kubeconfig, python=sys.executable):
+    def __init__(self, bed, namespace, config, kubeconfig, python=None):
         self.namespace, self.kubeconfig = namespace, kubeconfig
         self.folder = bed.folder / f"hub-{namespace}"
         self.proxy = None
@@ -110,7 +111,11 @@ class Hub:
         ]
         if not own_proxy:
             self.stack.callback(Process(proxy, self.folder / "proxy.log", env).kill)
-        self.process = Process([self._python, "-m", "jupyterhub"], self.folder / "hub.log", env)
+        log = self.folder / "hub.log"
+        if self._bed.fork_server and not self._python:
+            self.process = ForkedHub(self._bed.fork_server, log, env)
+        else:
+            self.process = Process([self._python or sys.executable, "-m", "jupyterhub"], log, env)
         self.stack.callback(self.process.kill)
         self.session = await self.stack.enter_async_context(
             aiohttp.ClientSession(

@@ -34,6 +34,11 @@ def free_port():
             return port
 
 
+def die_with_parent():
+    """The kernel sees to it, even if the parent is killed outright."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 class Process:
     def __init__(self, command, log, env):
         self.command, self.log, self.env = [str(word) for word in command], log, env
@@ -49,8 +54,7 @@ class Process:
                 cwd=self.log.parent,
                 env=self.env,
                 start_new_session=True,
-                # The kernel ends the child with us, even if we are killed outright.
-                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=die_with_parent,
             )
 
     @property

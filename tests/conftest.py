@@ -18,7 +18,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 async def _session_bed():
-    async with Bed() as bed:
+    async with Bed(fork_hubs=True) as bed:
         yield bed
 
 
