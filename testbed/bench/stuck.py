@@ -3,10 +3,11 @@
 import asyncio
 import random
 from statistics import median
+from time import monotonic
 
 from .. import situations as s
 from ..bed import Bed
-from ..hub import PLAIN, SPAWNER
+from ..hub import PLAIN, SPAWNER, server_path
 from ..processes import Process, until
 from ..truth import CLOUD_DIRECTOR, EBS, NFS
 from .report import chart, table, target
@@ -95,6 +96,7 @@ async def measure(chart_file):
         _report(plans, results, chart_file)
         await bed.clear()
         await _quick_restarts(bed, plain, guarded)
+        await _dead_servers(bed, guarded)
 
 
 def _report(plans, results, chart_file):
@@ -152,4 +154,26 @@ async def _quick_restarts(bed, plain, guarded):
         rows.append([name, f"{without:.1f}", f"{with_guard:.1f}", f"{with_guard / without:.2f}"])
     table(
         "Quick restart, 10 s to attach and to detach", ["Volume", "Plain", "Guard", "Ratio"], rows
+    )
+
+
+async def _dead_servers(bed, hub):
+    async def play(stagger):
+        await asyncio.sleep(stagger)
+        student = await bed.student(hub)
+        await student.a.shut_down()
+        tainted = monotonic()
+
+        async def is_accepted():  # refused for as long as the hub thinks that the server runs
+            return (await hub.api("POST", server_path(student.name, "")))[0] == 202
+
+        await until(is_accepted, "the hub to see that the server is dead")
+        assert (await hub.open_spawn_page(student.name)).succeeded
+        return monotonic() - tainted
+
+    times = await asyncio.gather(*(play(5 * run) for run in range(RUNS)))
+    table(
+        "Seconds from the shutdown taint on a running server's node to a new server",
+        ["Median", "Least", "Most"],
+        [[f"{summary(times):.1f}" for summary in (median, min, max)]],
     )
