@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from . import programs
 from .fork_server import ForkedHub
-from .processes import PATIENCE, Process, free_port, until
+from .processes import PATIENCE, Process, free_port, is_listening, until
 
 ROOT = Path(__file__).parent.parent
 PLAIN = ""
@@ -110,7 +110,9 @@ class Hub:
             *("--log-level", "error"),
         ]
         if not own_proxy:
-            self.stack.callback(Process(proxy, self.folder / "proxy.log", env).kill)
+            process = Process(proxy, self.folder / "proxy.log", env)
+            self.stack.callback(process.kill)
+            await process.until_ready(lambda: is_listening(settings["proxy_port"]))
         log = self.folder / "hub.log"
         if self._bed.fork_server and not self._python:
             self.process = ForkedHub(self._bed.fork_server, log, env)

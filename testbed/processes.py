@@ -34,6 +34,15 @@ def free_port():
             return port
 
 
+async def is_listening(port):
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+    except ConnectionRefusedError:
+        return False
+    writer.close()
+    return True
+
+
 def die_with_parent():
     """The kernel sees to it, even if the parent is killed outright."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

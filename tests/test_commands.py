@@ -199,8 +199,15 @@ async def test_running_sweep_is_safe_beside_a_guarded_hub(bed, own_hub):
         *(returns_after(seconds, *story) for seconds in (13, 15, 16.5, 18) for story in stories)
     )
 
+    def are_attached():
+        here = (student.attachments.get(student.node().name) for student in students)
+        return all(item and "deletionTimestamp" not in item["metadata"] for item in here)
+
+    await until(are_attached, "each volume to be attached to its server's node")
     for student in students:
         assert student.node().machine.mounts[student.disk]
+    # A pin can meet a release, as docs/rules.md says. That is harmless only on NFS.
+    assert {harm.disk.driver for harm in bed.cluster.truth.take_harms()} <= {NFS}
     assert sweep.is_running and "Traceback" not in sweep.log.read_text()
 
 
