@@ -53,8 +53,8 @@ Set them as `c.VAGuard.NAME`, or under `hub.config.VAGuard` in the chart's value
 
 {table(["Option", "Default", "Meaning"], options())}
 
-The guard adds one key to a running server's saved state, `va_guard_claims`: the names of its pod's
-claims. Plain KubeSpawner ignores it.
+If a running server's claims are not just the one that KubeSpawner made, the guard lists them in its
+saved state, under `va_guard_claims`. Plain KubeSpawner ignores that key, and state without it loads.
 
 ## Commands
 

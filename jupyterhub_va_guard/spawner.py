@@ -140,7 +140,8 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
 
     def get_state(self) -> dict[str, Any]:
         state: dict[str, Any] = super().get_state()
-        if self._va_claims:
+        # Only where it adds something, since a changed state costs each spawn a database write.
+        if self._va_claims and self._va_claims != _own_claim(state):
             state[_STATE_KEY] = list(self._va_claims)
         return state
 
@@ -149,13 +150,16 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
         self._va_load_claims(state)
 
     def _va_load_claims(self, state: dict[str, Any]) -> None:
-        # Plain KubeSpawner records only the claim that it made.
-        own_claim = [state["pvc_name"]] if "pvc_name" in state else []
-        self._va_claims = tuple(state.get(_STATE_KEY, own_claim))
+        self._va_claims = tuple(state.get(_STATE_KEY, _own_claim(state)))
 
     def clear_state(self) -> None:
         super().clear_state()
         self._va_claims, self._va_dead_check = (), None
+
+
+def _own_claim(state: dict[str, Any]) -> tuple[str, ...]:
+    """KubeSpawner records only the claim that it made."""
+    return (state["pvc_name"],) if "pvc_name" in state else ()
 
 
 def pre_spawn_hook(spawner: KubeSpawner) -> None:

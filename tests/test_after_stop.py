@@ -117,8 +117,14 @@ async def test_check_runs_for_a_pod_that_died_while_the_hub_was_down(
 
 async def test_state_keeps_every_claim_and_loads_in_plain_kubespawner(bed, own_hub):
     hub = await own_hub()
-    student = await bed.student(hub, pvc_name="of-a-profile")
-    assert hub.saved_state(student.name)["va_guard_claims"] == ["of-a-profile"]
+    student = await bed.student(hub, pvc_name="scratch")
+    assert "va_guard_claims" not in hub.saved_state(student.name)
+    await student.stop()
+    await detaches_timed(hub, 1)
+    claims = ["of-a-profile", "scratch"]
+    volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+    spawn = await student.spawn(pvc_name="of-a-profile", volumes=volumes, volume_mounts=[])
+    assert spawn.succeeded and hub.saved_state(student.name)["va_guard_claims"] == claims
 
     for config in (PLAIN, SPAWNER):
         hub.configure(config)
@@ -128,7 +134,7 @@ async def test_state_keeps_every_claim_and_loads_in_plain_kubespawner(bed, own_h
     await student.stop()
     assert hub.saved_state(student.name)["pvc_name"] == "of-a-profile"
     assert "va_guard_claims" not in hub.saved_state(student.name)
-    await detaches_timed(hub, 1)
+    await detaches_timed(hub, 2)
 
 
 async def test_check_runs_for_a_pod_that_died_by_itself(bed, own_hub, entry_point):

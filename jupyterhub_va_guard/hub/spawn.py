@@ -67,6 +67,7 @@ class GuardedSpawn:
             outcome = "cancelled"
             raise
         finally:
+            self.final_pod = self._to_create = None  # large, and the spawner outlives the spawn
             if held_for := self.hold.end():
                 metrics.SPAWN_HELD_SECONDS.labels(outcome).observe(held_for)
         if self._volumes:
