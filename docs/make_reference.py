@@ -54,7 +54,7 @@ Set them as `c.VAGuard.NAME`, or under `hub.config.VAGuard` in the chart's value
 {table(["Option", "Default", "Meaning"], options())}
 
 If a running server's claims are not just the one that KubeSpawner made, the guard lists them in its
-saved state, under `va_guard_claims`. Plain KubeSpawner ignores that key, and state without it loads.
+saved state, under `va_guard_claims`. Plain KubeSpawner ignores that key.
 
 ## Commands
 
