@@ -31,6 +31,15 @@ class Student:
     async def spawn(self, server="", **traits):
         return await (await self.begin_spawn(server, **traits))
 
+    async def spawn_in_place_of_dead_server(self, timeout=PATIENCE):
+        """Keep asking: the hub polls a running server each time that its user asks for one."""
+
+        async def is_accepted():
+            return (await self.hub.api("POST", server_path(self.name, "")))[0] == 202
+
+        await until(is_accepted, "the hub to see that the server is dead", timeout)
+        return await self.hub.open_spawn_page(self.name)
+
     async def stop(self, server=""):
         await self.hub.stop_server(self.name, server)
 

@@ -36,12 +36,8 @@ async def test_user_of_a_powered_off_machine_gets_a_new_server_with_no_admin(bed
     await student.a.shut_down()
     await until_pod_is_not_ready(student)
 
-    async def is_accepted():  # the hub polls a running server when its user asks for one
-        return (await either_hub.api("POST", server_path(student.name, "")))[0] == 202
+    assert (await student.spawn_in_place_of_dead_server(timeout=10)).succeeded
 
-    await until(is_accepted, "the hub to see that the server is dead", timeout=10)
-
-    assert (await either_hub.open_spawn_page(student.name)).succeeded
     assert student.node() is student.b
     (line,) = student.log("va-guard: remove-server")
     assert "rule=4 reason=node-off" in line

@@ -7,7 +7,7 @@ from time import monotonic
 
 from .. import situations as s
 from ..bed import Bed
-from ..hub import PLAIN, SPAWNER, server_path
+from ..hub import PLAIN, SPAWNER
 from ..processes import Process, until
 from ..truth import CLOUD_DIRECTOR, EBS, NFS
 from .report import chart, table, target
@@ -163,12 +163,7 @@ async def _dead_servers(bed, hub):
         student = await bed.student(hub)
         await student.a.shut_down()
         tainted = monotonic()
-
-        async def is_accepted():  # refused for as long as the hub thinks that the server runs
-            return (await hub.api("POST", server_path(student.name, "")))[0] == 202
-
-        await until(is_accepted, "the hub to see that the server is dead")
-        assert (await hub.open_spawn_page(student.name)).succeeded
+        assert (await student.spawn_in_place_of_dead_server()).succeeded
         return monotonic() - tainted
 
     times = await asyncio.gather(*(play(5 * run) for run in range(RUNS)))
