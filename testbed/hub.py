@@ -170,13 +170,20 @@ class Hub:
 
     async def stop_server(self, user, server="", timeout=PATIENCE):
         """Also cancels a spawn."""
-        status, answer = await self.api("DELETE", server_path(user, server))
-        # The hub answers 500 if its own poll has just found the server gone.
-        assert status in (202, 204) or await self.server(user, server) is None, answer
+
+        async def is_at_rest():
+            return not (await self.server(user, server) or {}).get("pending")
 
         async def has_stopped():
             return await self.server(user, server) is None
 
+        status, answer = await self.api("DELETE", server_path(user, server))
+        if status == 500:
+            # Any hub refuses to stop a server that it is busy with: one that it is probing after
+            # a restart, that its poll has just found gone, or whose cancel took over a second.
+            await until(is_at_rest, f"the hub to be done with {user}'s server", timeout)
+            status, answer = await self.api("DELETE", server_path(user, server))
+        assert status in (202, 204), answer
         await until(has_stopped, f"{user}'s server to stop", timeout)
 
     def saved_state(self, user):

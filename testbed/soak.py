@@ -133,6 +133,8 @@ class Soak:
     async def _check_that_everyone_can_start(self):
         """An admin follows the runbook for unfenceable disks on machines that are gone."""
         hub, plane = self.hub, self._bed.control_plane
+        if "Aborting due to" in hub.log_of_this_run:
+            await until(lambda: not hub.process.is_running, "the hub to exit, as it announced")
         await self._restart_hub_if_it_exited()
         where = ["--namespace", hub.namespace]
 
@@ -163,21 +165,27 @@ class Soak:
             await hub.until_idle(timeout=200)
         except AssertionError as error:
             left = await plane.run("va-guard", "status", *where)
-            self.violations.append(f"{error}: {await hub.passing_tasks()}\n{left.stdout}")
+            tasks, errors = await hub.passing_tasks(), re.findall(r"\w+Error: .*", hub.log)[-3:]
+            self.violations.append(f"{error}\nTasks: {tasks}\nLast errors: {errors}\n{left.stdout}")
         finally:
             on_call.cancel()
         if await hub.metric("held_spawns"):
             self.violations.append("held_spawns did not return to zero")
 
     def harms(self):
-        """By who caused them: the guard, rule 5's accepted power cut, or Kubernetes alone."""
+        """By cause: the guard, one of the two limits in docs/rules.md, or Kubernetes alone."""
         writes = [r for r in self.hub.requests(guard_only=True) if r["verb"] in ("patch", "delete")]
-        blamed = {"guard": [], "power cut": [], "Kubernetes": []}
+        blamed = {"guard": [], "power cut": [], "late pod on NFS": [], "Kubernetes": []}
         for harm in self._bed.cluster.truth.harms:
-            if not (harm.by_a_pin or any(_led_to(write, harm) for write in writes)):
+            causes = [_received(write) for write in writes if _led_to(write, harm)]
+            if not (harm.by_a_pin or causes):
                 blamed["Kubernetes"].append(harm)
+            elif harm.kind == POWER_CUT:
+                blamed["power cut"].append(harm)
+            elif harm.disk.driver.is_filesystem and max(causes) < harm.in_use_since:
+                blamed["late pod on NFS"].append(harm)
             else:
-                blamed["power cut" if harm.kind == POWER_CUT else "guard"].append(harm)
+                blamed["guard"].append(harm)
         return blamed
 
     def find_violations(self):
@@ -210,8 +218,12 @@ def _outcome(page):
     return "failed with the guard's reason" if said_why else "failed otherwise"
 
 
+def _received(write):
+    return datetime.fromisoformat(write["requestReceivedTimestamp"])
+
+
 def _led_to(write, harm):
-    at, target = datetime.fromisoformat(write["requestReceivedTimestamp"]), write["objectRef"]
+    at, target = _received(write), write["objectRef"]
     if write["responseStatus"]["code"] >= 300 or not harm.since <= at <= harm.at:
         return False
     if target["resource"] == "nodes":

@@ -71,6 +71,8 @@ class Harm:
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
     since: datetime | None = None
     """When the disk was attached to that machine."""
+    in_use_since: datetime | None = None
+    """When pods there began to use it, after a time with none."""
     by_a_pin: bool = False
 
     def __str__(self):
@@ -87,7 +89,7 @@ class Truth:
         self.disks = {}
         self.machines = {}
         self.harms = []
-        self._plugged_at = {}
+        self._plugged_at, self._taken_up_at = {}, {}
 
     def plug(self, machine, disk):
         disk.plugged_into.add(machine)
@@ -100,11 +102,13 @@ class Truth:
                     # A new pod, pinned to the name of a node that is another machine now.
                     misled = machine.name == other.name and pod_uid not in other.mounts[disk]
                     self._harm(MOUNTED_TWICE, disk, other, by_a_pin=is_pinned and misled)
+        if not machine.mounts.get(disk):
+            self._taken_up_at[machine, disk] = datetime.now(UTC)
         machine.mounts.setdefault(disk, set()).add(pod_uid)
 
     def _harm(self, kind, disk, machine, **more):
-        since = self._plugged_at.get((machine, disk))
-        self.harms.append(Harm(kind, disk, machine, since=since, **more))
+        since, in_use = (at.get((machine, disk)) for at in (self._plugged_at, self._taken_up_at))
+        self.harms.append(Harm(kind, disk, machine, since=since, in_use_since=in_use, **more))
 
     def unplug(self, machine, disk):
         """As the real attacher does it: with no check at all."""

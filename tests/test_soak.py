@@ -12,6 +12,6 @@ async def test_random_faults_do_no_harm_and_then_everyone_can_start(bed):
     violations = await soak.run(spawns=60)
 
     await soak.hub.stack.aclose()
+    bed.cluster.truth.take_harms()  # the guard's are among the violations
     assert violations + soak.find_bugs() == []
     assert soak.spawns["started"] and len(soak.faults.played) >= 5
-    bed.cluster.truth.take_harms()  # Kubernetes' own, and rule 5's power cut
