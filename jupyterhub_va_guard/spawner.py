@@ -14,7 +14,7 @@ from .hub.after_stop import check_after_stop
 from .hub.dead_server import DeadServerCheck
 from .hub.guard import Guard
 from .hub.spawn import GuardedSpawn
-from .hub.telling import Event, merged_progress
+from .hub.telling import Event, Hold, merged_progress
 from .kube import parse
 from .messages import log_line
 
@@ -30,6 +30,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
     # The hooks turn a live spawner into one of these, so no attribute may depend on __init__.
     _va_guards: ClassVar[dict[asyncio.AbstractEventLoop, Guard | None]] = {}
     _va_spawn: GuardedSpawn | None = None
+    _va_hold: Hold | None = None
     _va_dead_check: DeadServerCheck | None = None
     _va_claims: tuple[str, ...] = ()
     _va_start_called: float | None = None
@@ -62,7 +63,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
         if (guard := self._va_guard()) is None:
             return await super()._start()  # type: ignore[no-any-return]
         spawn = self._va_spawn = GuardedSpawn(guard, self, self._va_start_called or monotonic())
-        first_attempt = super()._start
+        self._va_hold, first_attempt = spawn.hold, super()._start
 
         async def attempt() -> Any:
             if spawn.final_pod is None:
@@ -73,6 +74,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
             return await spawn.run(attempt)
         finally:
             self._va_claims = tuple(spawn.claim_names)
+            self._va_spawn = None  # a cycle, which would leave this spawner to the collector
 
     async def _va_start_again(self, attempt: Awaitable[str], final_pod: Any) -> str:
         """Profiles and the admin's hook made this pod once, and may not bear a second run."""
@@ -97,7 +99,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
     def progress(self) -> AsyncGenerator[Event, None]:
         return merged_progress(
             super().progress(),
-            hold=lambda: self._va_spawn.hold if self._va_spawn else None,
+            hold=lambda: self._va_hold,
             ended=lambda: self._start_future is not None and self._start_future.done(),
         )
 

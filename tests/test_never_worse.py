@@ -33,9 +33,11 @@ async def test_healthy_spawn_is_the_same_as_kubespawners(bed, own_hub, entry_poi
     hub = await own_hub(PLAIN)
     student = await bed.student(hub)
 
-    async def restart_and_observe():
+    async def stop():
         await student.stop_and_detach()
         await hub.until_idle()
+
+    async def start_and_observe():
         position, log_position = bed.control_plane.audit_position(), len(hub.log)
         spawn = await student.spawn()
         pod = student.pod()
@@ -47,21 +49,49 @@ async def test_healthy_spawn_is_the_same_as_kubespawners(bed, own_hub, entry_poi
         requests = [r for r in hub.requests(position) if r["verb"] not in ("list", "watch")]
         assert spawn.succeeded and not spawn.guard_messages
         assert not re.search("va-guard|modify_pod_hook", hub.log[log_position:])
-        return manifest, len(requests), hub.requests(position, guard_only=True)
+        await stop()
+        # KubeSpawner repeats a request that takes 3 s, so its own count once each.
+        asked = []
+        for request in requests:
+            what = (request["verb"], request["objectRef"]["resource"])
+            if what not in asked or request["userAgent"] == "va-guard":
+                asked.append(what)
+        return manifest, asked
 
-    plain_manifest, plain_count, _ = await restart_and_observe()
+    await stop()
+    plain_manifest, plain_requests = await start_and_observe()
     hub.configure(entry_point)
     await hub.restart()
-    await student.stop_and_detach()
-    assert (await student.spawn()).succeeded
+    await bed.student(hub)
     await wait_for_start_up(bed, hub)
-    manifest, count, of_the_guard = await restart_and_observe()
 
+    read_claim = ("get", "persistentvolumeclaims")
+    manifest, requests = await start_and_observe()
     assert manifest == plain_manifest
-    assert count == plain_count + 1
-    assert [(r["verb"], r["objectRef"]["resource"]) for r in of_the_guard] == [
-        ("get", "persistentvolumeclaims")
-    ]
+    assert sorted(requests) == sorted([*plain_requests, read_claim])
+
+    # After a stop the volume is known, and the claim is read only if that is slow to follow.
+    manifest, requests = await start_and_observe()
+    assert manifest == plain_manifest
+    assert requests in (plain_requests, [*plain_requests, read_claim])
+
+
+async def test_claim_that_got_another_volume_since_the_last_stop_is_guarded(bed, hub):
+    student = await bed.student(hub)
+    await student.stop_and_detach()
+    await hub.until_idle()
+    old = await bed.client.get("persistentvolumeclaims", student.claim, hub.namespace)
+    await bed.client.delete("persistentvolumeclaims", student.claim, hub.namespace)
+    await until(lambda: not student.disk, "the claim to go")
+    metadata = {"name": student.claim, "annotations": {"hub.jupyter.org/username": student.name}}
+    spec = {key: old["spec"][key] for key in ("accessModes", "resources", "storageClassName")}
+    claim = {"metadata": metadata, "spec": spec}
+    await bed.client.create("persistentvolumeclaims", claim, hub.namespace)
+    await until(lambda: student.disk, "the new volume")
+    await student.open_viewer(student.a)
+
+    assert (await student.spawn()).succeeded
+    assert student.node() is student.a
 
 
 async def test_volume_for_many_nodes_costs_two_requests_and_no_pin(bed, own_hub):
@@ -164,8 +194,8 @@ async def test_spawn_goes_ahead_when_the_api_fails_the_guard(bed, own_hub, fault
     hub = await own_hub(proxied=True)
     hub.proxy.interfere = fault if from_the_start else None
     student = await bed.student(hub)
-    await student.stop_and_detach()
     hub.proxy.interfere = fault
+    await student.stop_and_detach()  # the guard learns nothing from it, and has to ask
 
     spawn = await student.spawn()
 

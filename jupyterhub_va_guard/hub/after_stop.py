@@ -51,6 +51,7 @@ class _Check:
                 claim = await read.claim(guard.patient_api, namespace, claim_name)
             if claim is None or claim.volume is None:
                 return
+            guard.remember_volume(namespace, claim_name, claim.volume)
             await self.follow(claim, guard.index.of(claim.volume))
             # A quick driver is done before the hub has noticed that the pod is gone.
             detached_at = guard.index.detached_at(claim.volume)

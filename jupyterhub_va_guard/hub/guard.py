@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections import OrderedDict
 from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
 
@@ -27,6 +28,7 @@ _CONNECTIONS = 16
 _PAGE_SIZE = 250
 """Small enough that decoding a page does not hold up the hub's event loop."""
 _BACKGROUND_READERS = 4
+_CLAIMS_REMEMBERED = 20_000
 
 
 class Guard:
@@ -54,9 +56,16 @@ class Guard:
         self.background_turn = asyncio.Semaphore(_BACKGROUND_READERS)
         """Held for the reads that no user is waiting for."""
         self.ready_nodes = ReadyNodes(self.patient_api)
+        self.last_volumes: OrderedDict[tuple[str, str], str] = OrderedDict()
+        """By namespace and claim, as of the last stop. It only says when a read can be put off."""
         self._checks: dict[tuple[str, str], asyncio.Task[None]] = {}
         introduction = self._introduce(first_spawner.namespace, _namespace_prefix(first_spawner))
         self._task = asyncio.create_task(self._run(client, introduction), name="va-guard watch")
+
+    def remember_volume(self, namespace: str, claim: str, volume: str) -> None:
+        self.last_volumes[namespace, claim] = volume
+        if len(self.last_volumes) > _CLAIMS_REMEMBERED:
+            self.last_volumes.popitem(last=False)
 
     def start_check(self, namespace: str, claim: str, check: Coroutine[None, None, None]) -> None:
         """Run `check` in the background, in place of any earlier one for this claim."""

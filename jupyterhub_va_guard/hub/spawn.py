@@ -67,7 +67,6 @@ class GuardedSpawn:
             outcome = "cancelled"
             raise
         finally:
-            self.final_pod = self._to_create = None  # large, and the spawner outlives the spawn
             if held_for := self.hold.end():
                 metrics.SPAWN_HELD_SECONDS.labels(outcome).observe(held_for)
         if self._volumes:
@@ -145,7 +144,7 @@ class GuardedSpawn:
         )
         began = monotonic()
         async with asyncio.timeout(FIRST_LOOK_SECONDS):
-            await volumes.read_claims()
+            await volumes.read_claims(own_node=None)
         remaining = FIRST_LOOK_SECONDS - (monotonic() - began)
         if volumes.in_the_way(pod.spec.node_name):
             if not self._guard.actor.observe_only:
@@ -215,7 +214,7 @@ class GuardedSpawn:
 
     async def _look(self) -> Outlook:
         assert self._volumes is not None
-        await self._volumes.read_claims()
+        await self._volumes.read_claims(self._own_node())
         if self._volumes.in_the_way(self._own_node()) and not self.hold.notices:
             # The reflector may lag behind the watch, and an attachment be this pod's own.
             await server_pod.holds_within(1, self._own_node)

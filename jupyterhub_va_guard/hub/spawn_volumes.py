@@ -25,7 +25,7 @@ class Outlook:
 
 
 class SpawnVolumes:
-    """While no attachment is in the way, this costs one request for each claim, in all."""
+    """While no attachment is in the way, this costs at most one request for each claim."""
 
     def __init__(
         self, guard: Guard, user: str, namespace: str, pod_name: str, claim_names: list[str]
@@ -40,13 +40,25 @@ class SpawnVolumes:
         self._began = monotonic()
         self._bound_at: float | None = None
 
-    async def read_claims(self) -> None:
+    async def read_claims(self, own_node: str | None) -> None:
+        """Unless each claim's last volume behaves as a free one does."""
         await self._guard.index.ready()
+        if not self._claims and all(self._seems_free(name, own_node) for name in self._unread):
+            return
         while self._unread:
             claim = await read.claim(self._guard.api, self._namespace, self._unread[0])
             del self._unread[0]
             if claim and claim.volume:
                 self._claims.append(claim)
+
+    def _seems_free(self, claim_name: str, own_node: str | None) -> bool:
+        volume = self._guard.last_volumes.get((self._namespace, claim_name))
+        if volume is None:
+            return False
+        if attachments := self._guard.index.of(volume):
+            return all(a.node == own_node and not a.deleting for a in attachments)
+        # If it does not follow the pod, the claim may have been given another volume.
+        return monotonic() - self._began < _ATTACH_BEGINS_SECONDS
 
     def in_the_way(self, own_node: str | None) -> dict[Claim, list[Attachment]]:
         """From the watch, so at no cost, and only a reason to look."""
