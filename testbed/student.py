@@ -93,6 +93,17 @@ class Student:
         selector = f"involvedObject.name={self.claim},source=va-guard"
         return await self._client.list("events", self.namespace, fieldSelector=selector)
 
+    async def create_claim(self, name):
+        """As KubeSpawner would for this user."""
+        metadata = {"name": name, "annotations": {"hub.jupyter.org/username": self.name}}
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+            "storageClassName": "testbed",
+        }
+        claim = {"metadata": metadata, "spec": spec}
+        await self._client.create("persistentvolumeclaims", claim, self.namespace)
+
     async def open_viewer(self, node, wait=True):
         """Another program with the claim open. With no node, it is left unscheduled."""
         name = f"viewer-{self.zone}"

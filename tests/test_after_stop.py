@@ -121,6 +121,7 @@ async def test_state_keeps_every_claim_and_loads_in_plain_kubespawner(bed, own_h
     assert "va_guard_claims" not in hub.saved_state(student.name)
     await student.stop()
     await detaches_timed(hub, 1)
+    await student.create_claim("of-a-profile")  # KubeSpawner 7.1 makes only a server's first claim
     claims = ["of-a-profile", "scratch"]
     volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
     spawn = await student.spawn(pvc_name="of-a-profile", volumes=volumes, volume_mounts=[])

@@ -80,13 +80,9 @@ async def test_claim_that_got_another_volume_since_the_last_stop_is_guarded(bed,
     student = await bed.student(hub)
     await student.stop_and_detach()
     await hub.until_idle()
-    old = await bed.client.get("persistentvolumeclaims", student.claim, hub.namespace)
     await bed.client.delete("persistentvolumeclaims", student.claim, hub.namespace)
     await until(lambda: not student.disk, "the claim to go")
-    metadata = {"name": student.claim, "annotations": {"hub.jupyter.org/username": student.name}}
-    spec = {key: old["spec"][key] for key in ("accessModes", "resources", "storageClassName")}
-    claim = {"metadata": metadata, "spec": spec}
-    await bed.client.create("persistentvolumeclaims", claim, hub.namespace)
+    await student.create_claim(student.claim)
     await until(lambda: student.disk, "the new volume")
     await student.open_viewer(student.a)
 
