@@ -71,3 +71,9 @@ async def detach_failing(student, error="rpc error: code = Internal desc = the a
     await until(
         lambda: "detachError" in student.attachments[student.a.name]["status"], "the detach to fail"
     )
+
+
+def let_the_first_release_count(*students):
+    """Node A's next report could list a stuck volume again before the controller has acted."""
+    for student in students:
+        student.a.reports_volumes = False

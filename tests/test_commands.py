@@ -142,6 +142,7 @@ async def test_sweep_repairs_all_that_is_proven_and_nothing_else(hub, command, a
         (s.node_deleted, RBD),
         (s.open_in_viewer, NFS),
     )
+    s.let_the_first_release_count(safe[2])
 
     dry = await command("sweep")
     assert dry.stdout.count("would-repair") == len(safe) and "--apply" in dry.stderr
@@ -167,6 +168,7 @@ async def test_sweep_keeps_to_its_rate(hub, command, arrange):
 
 async def test_two_sweeps_at_once_do_no_harm_and_record_each_repair_once(hub, command, arrange):
     students = await arrange((s.node_deleted, CLOUD_DIRECTOR), *[(s.stuck_unmount, NFS)] * 3)
+    s.let_the_first_release_count(*students)
 
     await asyncio.gather(*(command("sweep", "--apply", "--rate", "100") for _ in range(2)))
 
@@ -254,6 +256,7 @@ async def test_release_shows_the_risk_asks_and_waits_until_the_volume_is_free(
     bed, hub, command, arrange
 ):
     (student,) = await arrange((s.stuck_unmount,))
+    s.let_the_first_release_count(student)
 
     assert "add --yes" in (await command("release", student.name, code=1)).stderr
     code, shown = await on_a_terminal(bed, hub, ["release", student.name], b"\n")

@@ -84,6 +84,7 @@ async def test_second_named_server_starts_beside_the_first(bed, either_hub):
 async def test_nfs_volume_is_released_from_a_node_that_has_no_room(bed, either_hub, situation):
     student = await bed.student(either_hub, NFS)
     await situation(student)
+    s.let_the_first_release_count(student)
 
     spawn = await student.spawn()
 
@@ -97,6 +98,19 @@ async def test_nfs_volume_is_released_from_a_node_that_has_no_room(bed, either_h
         "kubectl", "describe", "pvc", student.claim, "-n", student.namespace
     )
     assert "VolumeReleased" in described.stdout and "network filesystem" in described.stdout
+
+
+async def test_release_goes_on_when_the_kubelet_lists_the_volume_again_first(bed, hub):
+    student = await bed.student(hub, NFS)
+    await s.stuck_unmount_on_full_node(student)
+
+    with bed.control_plane.controller_manager.paused():
+        spawn = await student.begin_spawn()
+        await student.until_logged("va-guard: release", "how=remove-in-use-entry")
+        await student.until_logged("va-guard: release", "how=delete-attachment")
+        await until(lambda: student.disk.entry in student.a.volumes_in_use, "the entry's return")
+
+    assert (await spawn).succeeded and student.node() is student.b
 
 
 @pytest.mark.parametrize(
