@@ -37,7 +37,7 @@ class VAGuardSpawner(KubeSpawner):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._va_guard()  # so that the watch is warm by the first spawn
+        self._va_guard()  # so that the watches are warm by the first spawn
 
     def _va_guard(self) -> Guard | None:
         """The hub's guard, or None if it could not start. Spawns are plain then."""

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 PLAIN = ""
 SPAWNER = (ROOT / "examples/jupyterhub_config.py").read_text()
 HOOKS = (ROOT / "examples/jupyterhub_config_hooks.py").read_text()
-_LASTING_TASKS = ("Guard._run", "AttachmentIndex.run")
+_LASTING_TASKS = ("Guard._run", "Watch.run")
 
 
 class Spawn:
@@ -230,7 +230,7 @@ class Hub:
             return json.loads(await reader.read())
 
     async def passing_tasks(self):
-        """Those of spawns, stops and checks: all of the guard's but its watch."""
+        """Those of spawns, stops and checks: all of the guard's but its watches."""
         return [name for name in (await self.probe())["tasks"] if name not in _LASTING_TASKS]
 
     async def until_idle(self, timeout=PATIENCE):

@@ -7,6 +7,7 @@ import pytest
 
 from testbed import situations as s
 from testbed.api_proxy import failure, is_from_guard
+from testbed.bed import CHART_RULES
 from testbed.hub import PLAIN, SPAWNER
 from testbed.processes import until
 from testbed.truth import NFS, NO_ATTACH
@@ -19,12 +20,16 @@ def required_terms(pod):
 
 
 async def wait_for_start_up(bed, hub):
-    """The guard's first list and its check of its rights belong to no spawn."""
-    await until(lambda: any(r["verb"] == "watch" for r in hub.requests(guard_only=True)), "watch")
+    """The guard's first lists and its check of its rights belong to no spawn."""
+
+    def is_watching():
+        requests = hub.requests(guard_only=True)
+        return len({r["objectRef"]["resource"] for r in requests if r["verb"] == "watch"}) == 2
 
     def has_checked_its_last_right():
         return sum("review" in r["objectRef"]["resource"] for r in hub.requests()) >= 17
 
+    await until(is_watching, "the watches")
     await until(has_checked_its_last_right, "the check of the rights")
 
 
@@ -65,15 +70,72 @@ async def test_healthy_spawn_is_the_same_as_kubespawners(bed, own_hub, entry_poi
     await bed.student(hub)
     await wait_for_start_up(bed, hub)
 
-    read_claim = ("get", "persistentvolumeclaims")
     manifest, requests = await start_and_observe()
     assert manifest == plain_manifest
-    assert sorted(requests) == sorted([*plain_requests, read_claim])
+    # The claim is read if the hub hears of the pod's own attachment before it hears of its node.
+    assert requests in (plain_requests, [*plain_requests, ("get", "persistentvolumeclaims")])
 
-    # After a stop the volume is known, and the claim is read only if that is slow to follow.
-    manifest, requests = await start_and_observe()
-    assert manifest == plain_manifest
-    assert requests in (plain_requests, [*plain_requests, read_claim])
+
+async def test_new_user_costs_no_request(bed, own_hub):
+    hub = await own_hub()
+    await bed.student(hub)
+    await wait_for_start_up(bed, hub)
+    student = await bed.new_student(hub)
+    position = bed.control_plane.audit_position()
+
+    spawn = await student.begin_spawn()
+    await spawn.until_it_says("nodes are available")
+    await until(lambda: student.disk, "the volume")
+
+    assert hub.requests(position, guard_only=True) == []
+    await bed.cluster.add_node("late", student.zone)
+    assert (await spawn).succeeded and not student.log()
+
+
+@pytest.mark.parametrize("lacking", ["list", "watch"])
+async def test_hub_that_may_not_watch_claims_reads_them_and_warns_once(bed, own_hub, lacking):
+    namespace = await bed.new_namespace()
+    [core, events] = CHART_RULES
+    claims = "persistentvolumeclaims"
+    rules = [
+        events,
+        core | {"resources": [name for name in core["resources"] if name != claims]},
+        core | {"resources": [claims], "verbs": [v for v in core["verbs"] if v != lacking]},
+    ]
+    await bed.client.patch("roles", "hub", {"rules": rules}, namespace)
+    hub = await own_hub(namespace=namespace)
+    student = await bed.student(hub)
+    await s.stuck_unmount(student)
+
+    assert (await student.spawn()).succeeded
+    assert student.node() is student.a
+
+    def refusals():
+        return sum(r["responseStatus"]["code"] == 403 for r in hub.requests(guard_only=True))
+
+    await until(lambda: refusals() >= 3, "the guard to try again")
+    [warning] = hub.guard_lines("va-guard: error")
+    assert f"cannot {lacking} resource" in warning and claims in warning
+
+
+async def test_claim_is_read_while_its_watch_is_down(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    await bed.student(hub)
+    held_up = asyncio.Event()
+
+    async def hang_lists_of_claims(request):
+        if request.path.endswith("/persistentvolumeclaims") and is_from_guard(request):
+            held_up.set()
+            await asyncio.Future()
+
+    hub.proxy.interfere = hang_lists_of_claims
+    await hub.proxy.break_watches(expired=True)
+    await until(held_up.is_set, "the guard to list again")
+    student = await bed.student(hub)
+    await s.stuck_unmount(student)
+
+    assert (await student.spawn()).succeeded
+    assert student.node() is student.a
 
 
 async def test_claim_that_got_another_volume_since_the_last_stop_is_guarded(bed, hub):
@@ -88,6 +150,7 @@ async def test_claim_that_got_another_volume_since_the_last_stop_is_guarded(bed,
 
     assert (await student.spawn()).succeeded
     assert student.node() is student.a
+    assert not student.log("va-guard: withdraw")  # pinned from the first
 
 
 async def test_volume_for_many_nodes_costs_two_requests_and_no_pin(bed, own_hub):
@@ -190,13 +253,16 @@ async def test_spawn_goes_ahead_when_the_api_fails_the_guard(bed, own_hub, fault
     hub = await own_hub(proxied=True)
     hub.proxy.interfere = fault if from_the_start else None
     student = await bed.student(hub)
+    await student.open_viewer(student.a)  # so that a warm guard has something to ask about
     hub.proxy.interfere = fault
-    await student.stop_and_detach()  # the guard learns nothing from it, and has to ask
+    await student.stop()
+    errors_before = len(student.log("va-guard: error stage=spawn"))
 
-    spawn = await student.spawn()
+    spawn = await student.begin_spawn()
+    await until(lambda: student.log("va-guard: error stage=spawn")[errors_before:], "a warning")
+    await student.close_viewer()
 
-    assert spawn.succeeded and not spawn.guard_messages
-    assert student.log("va-guard: error stage=spawn")
+    assert (await spawn).succeeded and not spawn.guard_messages
     assert await hub.metric("errors_total", stage="spawn") >= 1
     await student.stop()
 

@@ -47,16 +47,15 @@ class _Check:
         guard = self._guard
         with self._faults.contained():
             async with guard.background_turn:
-                await guard.index.ready()
+                await guard.attachments.ready()
                 claim = await read.claim(guard.patient_api, namespace, claim_name)
             if claim is None or claim.volume is None:
                 return
-            guard.remember_volume(namespace, claim_name, claim.volume)
-            await self.follow(claim, guard.index.of(claim.volume))
+            await self.follow(claim, guard.attachments.of(claim.volume))
             # A quick driver is done before the hub has noticed that the pod is gone.
-            detached_at = guard.index.detached_at(claim.volume)
+            detached_at = guard.attachments.detached_at(claim.volume)
             is_this_stop = detached_at and detached_at > self._began - _JUST_BEFORE_SECONDS
-            if detached_at and is_this_stop and not guard.index.of(claim.volume):
+            if detached_at and is_this_stop and not guard.attachments.of(claim.volume):
                 metrics.DETACH_DURATION_SECONDS.observe(max(detached_at - self._began, 0))
 
     async def follow(self, claim: Claim, attachments: Sequence[Attachment]) -> None:
@@ -65,7 +64,7 @@ class _Check:
         next_look = FIRST_LOOK_SECONDS
         give_up = GIVE_UP_SECONDS + self._guard.options.force_after
         while (age := monotonic() - self._began) < give_up:
-            left = [a for a in self._guard.index.of(claim.volume) if a.uid in followed]
+            left = [a for a in self._guard.attachments.of(claim.volume) if a.uid in followed]
             if not left:
                 return
             is_detaching = all(a.deleting and not a.detach_error for a in left)
@@ -88,7 +87,7 @@ class _Check:
                 return set()
             self._inquiry = Inquiry(self._guard.actor, volume, self._user)
         inquiry, remaining = self._inquiry, set()
-        for case in await inquiry.look(self._guard.index.names(claim.volume)):
+        for case in await inquiry.look(self._guard.attachments.names(claim.volume)):
             decision = decide(case, inquiry.policy)
             if case.attachment.uid not in followed or decision.in_use:
                 continue

@@ -48,7 +48,7 @@ class DeadServerCheck:
 
     async def _try(self, pod: Json, node_name: str) -> bool:
         guard, spawner = self._guard, self._spawner
-        await guard.index.ready()
+        await guard.attachments.ready()
         for name in parse.claim_names(pod):
             if name not in self._inquiries:
                 claim = await read.claim(guard.api, spawner.namespace, name)
@@ -58,7 +58,9 @@ class DeadServerCheck:
                 self._inquiries[name] = Inquiry(guard.actor, volume, own_pod=spawner.pod_name)
         began, cases = monotonic(), []
         for inquiry in self._inquiries.values():
-            there = [a.name for a in guard.index.of(inquiry.volume.name) if a.node == node_name]
+            there = [
+                a.name for a in guard.attachments.of(inquiry.volume.name) if a.node == node_name
+            ]
             for case in await inquiry.look(there):
                 cases.append((inquiry, replace(case, wanted_here=False)))  # but for this pod
         volumes, policy = [each.volume for each in self._inquiries.values()], guard.actor.policy

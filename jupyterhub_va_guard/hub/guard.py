@@ -1,11 +1,11 @@
-"""What outlives a spawner object: the API client, the watch, and the background checks."""
+"""What outlives a spawner object: the API client, the watches, and the background checks."""
 
 import asyncio
 import logging
 import re
-from collections import OrderedDict
 from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubespawner import KubeSpawner
@@ -13,8 +13,9 @@ from kubespawner import KubeSpawner
 from ..inquiry import Actor
 from ..kube import rights
 from ..kube.api import Api, ApiError
-from ..kube.index import AttachmentIndex
+from ..kube.index import AttachmentIndex, ClaimIndex
 from ..kube.ready_nodes import ReadyNodes
+from ..kube.watch import Watch
 from ..messages import log_line
 from ..options import VAGuard
 from ..rbac import Grant
@@ -28,7 +29,6 @@ _CONNECTIONS = 16
 _PAGE_SIZE = 250
 """Small enough that decoding a page does not hold up the hub's event loop."""
 _BACKGROUND_READERS = 4
-_CLAIMS_REMEMBERED = 20_000
 
 
 class Guard:
@@ -45,7 +45,11 @@ class Guard:
         self.api = Api(client, timeout=_REQUEST_SECONDS, page_size=_PAGE_SIZE)
         self.patient_api = Api(client, timeout=_PATIENT_REQUEST_SECONDS, page_size=_PAGE_SIZE)
         """For the reads that every stop causes."""
-        self.index = AttachmentIndex(self.api)
+        self.attachments = AttachmentIndex(self.api)
+        self.claims = ClaimIndex(self.api, first_spawner.namespace)
+        self._watches: list[Watch] = [self.attachments]
+        if not first_spawner.enable_user_namespaces:  # or it would serve one user
+            self._watches.append(self.claims)
         self.actor = Actor(
             self.api,
             options.policy,
@@ -56,16 +60,9 @@ class Guard:
         self.background_turn = asyncio.Semaphore(_BACKGROUND_READERS)
         """Held for the reads that no user is waiting for."""
         self.ready_nodes = ReadyNodes(self.patient_api)
-        self.last_volumes: OrderedDict[tuple[str, str], str] = OrderedDict()
-        """By namespace and claim, as of the last stop. It only says when a read can be put off."""
         self._checks: dict[tuple[str, str], asyncio.Task[None]] = {}
         introduction = self._introduce(first_spawner.namespace, _namespace_prefix(first_spawner))
         self._task = asyncio.create_task(self._run(client, introduction), name="va-guard watch")
-
-    def remember_volume(self, namespace: str, claim: str, volume: str) -> None:
-        self.last_volumes[namespace, claim] = volume
-        if len(self.last_volumes) > _CLAIMS_REMEMBERED:
-            self.last_volumes.popitem(last=False)
 
     def start_check(self, namespace: str, claim: str, check: Coroutine[None, None, None]) -> None:
         """Run `check` in the background, in place of any earlier one for this claim."""
@@ -87,10 +84,8 @@ class Guard:
 
     async def _run(self, client: ApiClient, introduction: Awaitable[None]) -> None:
         async with client:  # closed when the hub cancels its tasks on the way out
-            await asyncio.gather(
-                self.index.run(lambda error: self.report_fault("watch", error)),
-                introduction,
-            )
+            on_failure = partial(self.report_fault, "watch")
+            await asyncio.gather(*(watch.run(on_failure) for watch in self._watches), introduction)
 
     async def _introduce(self, namespace: str, user_namespace_prefix: str | None) -> None:
         options = self.options

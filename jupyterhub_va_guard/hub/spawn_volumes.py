@@ -25,7 +25,7 @@ class Outlook:
 
 
 class SpawnVolumes:
-    """While no attachment is in the way, this costs at most one request for each claim."""
+    """While no attachment is in the way, this costs no request, or one for an unwatched claim."""
 
     def __init__(
         self, guard: Guard, user: str, namespace: str, pod_name: str, claim_names: list[str]
@@ -41,8 +41,8 @@ class SpawnVolumes:
         self._bound_at: float | None = None
 
     async def read_claims(self, own_node: str | None) -> None:
-        """Unless each claim's last volume behaves as a free one does."""
-        await self._guard.index.ready()
+        """Unless the watches show that there is nothing to find."""
+        await self._guard.attachments.ready()
         if not self._claims and all(self._seems_free(name, own_node) for name in self._unread):
             return
         while self._unread:
@@ -52,13 +52,12 @@ class SpawnVolumes:
                 self._claims.append(claim)
 
     def _seems_free(self, claim_name: str, own_node: str | None) -> bool:
-        volume = self._guard.last_volumes.get((self._namespace, claim_name))
-        if volume is None:
+        if not self._guard.claims.covers(self._namespace):
             return False
-        if attachments := self._guard.index.of(volume):
+        volume = self._guard.claims.volume_of(claim_name)
+        if attachments := self._guard.attachments.of(volume):
             return all(a.node == own_node and not a.deleting for a in attachments)
-        # If it does not follow the pod, the claim may have been given another volume.
-        return monotonic() - self._began < _ATTACH_BEGINS_SECONDS
+        return not self._is_slow_to_follow(volume)
 
     def in_the_way(self, own_node: str | None) -> dict[Claim, list[Attachment]]:
         """From the watch, so at no cost, and only a reason to look."""
@@ -79,6 +78,7 @@ class SpawnVolumes:
         self, own_node: Callable[[], str | None], tried: Collection[str] | None, *, repair: bool
     ) -> Outlook:
         """Read afresh and decide. `tried` are the nodes not to pin to; None rules out all."""
+        self._bound_at = (self._bound_at or monotonic()) if own_node() else None
         cases = await self._look(own_node())
         arrived = self.usable_on(own_node())
         elsewhere = [case for case in cases if not case.wanted_here or case.attachment.deleting]
@@ -116,20 +116,21 @@ class SpawnVolumes:
     def _is_on_its_way(self, own_node: str | None) -> bool:
         """The controller can take a minute to notice that an attachment was deleted."""
         if own_node is None:
-            self._bound_at = None
             return False
-        self._bound_at = self._bound_at or monotonic()
-        if monotonic() - self._bound_at > _ATTACH_BEGINS_SECONDS:
-            for claim in self._claims:  # released just before this spawn, perhaps by a sweep
-                detached_at = self._guard.index.detached_at(claim.volume)
-                is_recent = detached_at and detached_at > self._began - _CONTROLLER_CHECK_SECONDS
-                if is_recent and not self._attachments(claim):
-                    self._held_before.add(claim)
+        self._held_before.update(c for c in self._claims if self._is_slow_to_follow(c.volume))
         return any(
             # An attach error there is no longer about the old node, and KubeSpawner shows it.
             not any(a.node == own_node and (a.attached or a.attach_error) for a in attachments)
             for attachments in map(self._attachments, self._held_before)
         )
+
+    def _is_slow_to_follow(self, volume: str | None) -> bool:
+        """It was released just before this spawn, perhaps by a sweep, and no attach has begun."""
+        detached_at = self._guard.attachments.detached_at(volume)
+        if detached_at is None or self._bound_at is None or self._guard.attachments.of(volume):
+            return False
+        is_recent = detached_at > self._began - _CONTROLLER_CHECK_SECONDS
+        return is_recent and monotonic() - self._bound_at > _ATTACH_BEGINS_SECONDS
 
     async def _look(self, own_node: str | None) -> list[Case]:
         cases = []
@@ -141,8 +142,8 @@ class SpawnVolumes:
                     continue
                 inquiry = Inquiry(self._guard.actor, volume, self._user, self._pod_name)
                 self._inquiries[claim] = inquiry
-            cases += await self._inquiries[claim].look(self._guard.index.names(claim.volume))
+            cases += await self._inquiries[claim].look(self._guard.attachments.names(claim.volume))
         return cases
 
     def _attachments(self, claim: Claim) -> tuple[Attachment, ...]:
-        return self._guard.index.of(claim.volume)
+        return self._guard.attachments.of(claim.volume)

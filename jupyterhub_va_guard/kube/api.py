@@ -90,15 +90,16 @@ class Api:
             for item in page["items"]:
                 yield item
 
-    async def watch(self, kind: Kind, resource_version: str) -> AsyncIterator[Json]:
+    async def watch(self, kind: Kind, namespace: str | None, version: str) -> AsyncIterator[Json]:
         """Events until the server ends the watch. An expired version raises with status 410."""
         query = {
             "watch": "true",
-            "resourceVersion": resource_version,
+            "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(WATCH_SECONDS),
         }
-        async with self._response("GET", kind.path(), query, WATCH_SECONDS + 10) as response:
+        path = kind.path(namespace)
+        async with self._response("GET", path, query, WATCH_SECONDS + 10) as response:
             async for line in response.content:
                 event = json.loads(line)
                 if event["type"] == "ERROR":

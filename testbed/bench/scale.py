@@ -2,91 +2,91 @@
 
 import asyncio
 import random
+from itertools import count, cycle, islice, permutations
 from statistics import mean, median, quantiles
 
 from ..bed import Bed
 from ..client import path
 from ..hub import PLAIN, SPAWNER
 from ..processes import until
-from .ballast import add_attachments
+from .ballast import add_attachments, add_claims
 from .report import table, target
 
 WAVE = 64
-ROUNDS = 12
-_AS_AFTER_A_RESTART = """
-from jupyterhub_va_guard.hub.guard import Guard
-Guard.remember_volume = lambda *_: None
-"""
-PLAIN_HUBS = {"Plain": PLAIN, "Plain again": PLAIN}
-GUARDED_HUBS = {"Guard": SPAWNER, "Guard, cold": SPAWNER + _AS_AFTER_A_RESTART}
+ROUNDS = 18
+SIZES = (1000, 10000)
+PLAIN_HUBS = ("Plain", "Plain again")
+GUARD = "Guard"
+RETURNING = [f"user-{number}" for number in range(WAVE)]
+_serial = count()
 
 
 async def measure():
     async with Bed(default_timers=True) as bed:
         for number in range(8):
             await bed.cluster.add_node(f"worker-{number}")
-        hubs = {
-            name: await bed.start_hub(config, rights="repair" if name in GUARDED_HUBS else None)
-            for name, config in (PLAIN_HUBS | GUARDED_HUBS).items()
-        }
-        users = [f"user-{number}" for number in range(WAVE)]
+        hubs = {name: await bed.start_hub(PLAIN, rights=None) for name in PLAIN_HUBS}
+        hubs[GUARD] = await bed.start_hub(SPAWNER)
         for hub in hubs.values():
-            await hub.add_users(*users)
-            await _wave(bed, hub, users)  # provisions the volumes
-        rows, size, figures = [], 0, {}
-        for wanted in (1000, 10000):
-            await add_attachments(bed.client, range(size, wanted))
-            size = wanted
-            figures[size] = await _compare(bed, hubs, users)
-            rows += [_row(size, name, figures[size]) for name in hubs]
-        header = ["Attachments", "Hub", "Median spawn, s", "Ratio", "Requests a spawn"]
-        header += ["CPU a spawn, ms", "Memory, MB", "Longest collection, ms", "Guard's step, ms"]
-        table(f"{WAVE} healthy spawns at once", header, rows)
-        _judge(figures)
-        errors = [line for hub in hubs.values() for line in hub.guard_lines("va-guard: error")]
+            await hub.add_users(*RETURNING)
+            await _wave(bed, hub, RETURNING)  # provisions the volumes
+        waves, footprints = {}, {}
+        for smaller, size in zip((0, *SIZES), SIZES, strict=False):
+            await add_attachments(bed.client, range(smaller, size))
+            await _restart(bed, hubs)
+            waves[size, "Returning"] = await _take_turns(bed, hubs, _returning_users)
+            waves[size, "New"] = await _take_turns(bed, hubs, _new_users)
+            footprints[f"{size:,} attachments, after the waves"] = await _footprints(hubs)
+        await add_claims(bed.client, hubs[GUARD].namespace, range(WAVE, size))
+        await _restart(bed, hubs)
+        footprints[f"{size:,} claims too, after one spawn"] = await _footprints(hubs)
+        _report_waves(waves)
+        _report_footprints(footprints)
+        errors = hubs[GUARD].guard_lines("va-guard: error")
         print(f"\nErrors that the guard logged: {len(errors)}", *errors, sep="\n")
 
 
-async def _compare(bed, hubs, users):
-    waves = {name: [] for name in hubs}
+async def _restart(bed, hubs):
+    position = bed.control_plane.audit_position()
     for hub in hubs.values():
         await hub.restart()
-        await hub.probe("time")  # before the first spawn, and so before the guard's first list
-        await _wave(bed, hub, users[:1])
-    names = list(hubs)
-    for round_ in range(ROUNDS):
-        turn = round_ % len(names)
-        order = names[turn:] + names[:turn]
-        for name in reversed(order) if round_ // len(names) % 2 else order:
-            waves[name].append(await _wave(bed, hubs[name], users))
-    figures = {}
-    for name, hub in hubs.items():
-        figures[name] = await hub.probe() | {
-            "seconds": _median_spawn(waves[name]),
-            "requests": median(wave["requests"] for wave in waves[name]),
-            "cpu": mean(wave["cpu"] for wave in waves[name]),
-            "ratio": _ratio(waves, name, range(ROUNDS)),
-            "interval": _interval(waves, name),
-        }
+        await hub.probe("time")  # before the first spawn, and so before the guard's first lists
+        await _wave(bed, hub, RETURNING[:1])
+
+    def has_listed():
+        requests = hubs[GUARD].requests(position, guard_only=True)
+        return len({r["objectRef"]["resource"] for r in requests if r["verb"] == "watch"}) == 2
+
+    await until(has_listed, "the guard's first lists")
+
+
+async def _take_turns(bed, hubs, wave):
+    waves = {name: [] for name in hubs}
+    for order in islice(cycle(permutations(hubs)), ROUNDS):
+        for name in order:
+            waves[name].append(await wave(bed, hubs[name]))
+    return waves
+
+
+async def _returning_users(bed, hub):
+    return await _wave(bed, hub, RETURNING)
+
+
+async def _new_users(bed, hub):
+    users = [f"new-{next(_serial)}" for _ in range(WAVE)]
+    await hub.add_users(*users)
+    figures = await _wave(bed, hub, users)
+    # Or each wave would be slower than the last: the admission policy runs once for every PV.
+    disks = {user: bed.cluster.disk_of(hub.namespace, f"claim-{user}") for user in users}
+    for user, disk in disks.items():
+        await bed.client.delete("persistentvolumeclaims", f"claim-{user}", hub.namespace)
+        await bed.client.delete("persistentvolumes", disk.volume)
+
+    async def are_gone():
+        return not await bed.client.get("persistentvolumes", disk.volume)
+
+    await until(are_gone, "the last new user's volume to go")
     return figures
-
-
-def _median_spawn(waves):
-    return median(seconds for wave in waves for seconds in wave["seconds"])
-
-
-def _ratio(waves, name, rounds):
-    """To both plain hubs together; for one of those, to the other."""
-    plain = [waves[other][round_] for other in PLAIN_HUBS if other != name for round_ in rounds]
-    return _median_spawn(waves[name][round_] for round_ in rounds) / _median_spawn(plain)
-
-
-def _interval(waves, name):
-    """Where nine ratios in ten fall when the rounds are drawn again at random."""
-    rng = random.Random(1)
-    ratios = [_ratio(waves, name, rng.choices(range(ROUNDS), k=ROUNDS)) for _ in range(1000)]
-    low, *_, high = quantiles(ratios, n=20)
-    return low, high
 
 
 async def _wave(bed, hub, users):
@@ -107,41 +107,85 @@ async def _wave(bed, hub, users):
     }
 
 
-def _row(size, name, figures):
-    ours = figures[name]
-    return [
-        f"{size:,}",
-        name,
-        f"{ours['seconds']:.2f}",
-        "{:.2f} ({:.2f} to {:.2f})".format(ours["ratio"], *ours["interval"]),
-        f"{ours['requests']:.1f}",
-        f"{1000 * ours['cpu']:.0f}",
-        f"{ours['memory_mb']:.0f}",
-        f"{1000 * ours['longest_collection']:.0f}",
-        f"{1000 * ours['longest_guard_step']:.0f}" if name in GUARDED_HUBS else "-",
+async def _footprints(hubs):
+    return {name: await hub.probe() for name, hub in hubs.items()}
+
+
+def _median_spawn(waves):
+    return median(seconds for wave in waves for seconds in wave["seconds"])
+
+
+def _ratio(waves, name, rounds=range(ROUNDS)):
+    """To both plain hubs together; for one of those, to the other."""
+    plain = [waves[other][round_] for other in PLAIN_HUBS if other != name for round_ in rounds]
+    return _median_spawn(waves[name][round_] for round_ in rounds) / _median_spawn(plain)
+
+
+def _ratio_with_range(waves, name):
+    """The range is where nine ratios in ten fall when the rounds are drawn again at random."""
+    rng = random.Random(1)
+    ratios = [_ratio(waves, name, rng.choices(range(ROUNDS), k=ROUNDS)) for _ in range(1000)]
+    low, *_, high = quantiles(ratios, n=20)
+    return f"{_ratio(waves, name):.2f} ({low:.2f} to {high:.2f})"
+
+
+def _plain_and_guard(waves, key):
+    plain = mean(wave[key] for name in PLAIN_HUBS for wave in waves[name])
+    return plain, mean(wave[key] for wave in waves[GUARD])
+
+
+def _report_waves(cases):
+    header = ["Attachments", "Users", "Plain's median, s", "Plain to plain", "Guard to plain"]
+    header += ["Requests a spawn", "CPU a spawn, ms"]
+    rows = [
+        [
+            f"{size:,}",
+            users,
+            f"{_median_spawn(wave for name in PLAIN_HUBS for wave in waves[name]):.2f}",
+            _ratio_with_range(waves, PLAIN_HUBS[1]),
+            _ratio_with_range(waves, GUARD),
+            "{:.1f}, {:.1f}".format(*_plain_and_guard(waves, "requests")),
+            ", ".join(f"{1000 * cpu:.0f}" for cpu in _plain_and_guard(waves, "cpu")),
+        ]
+        for (size, users), waves in cases.items()
     ]
-
-
-def _judge(figures):
-    for name in GUARDED_HUBS:
-        print(f"\n{name}:\n")
-        _judge_hub(
-            [(size[name], [size[plain] for plain in PLAIN_HUBS]) for size in figures.values()]
-        )
-
-
-def _judge_hub(sizes):
-    def most_over_plain(key):
-        return max(guard[key] - mean(hub[key] for hub in plain) for guard, plain in sizes)
-
-    ratio = max(guard["ratio"] for guard, _ in sizes)
+    table(f"{WAVE} healthy spawns at once; pairs are plain, guard", header, rows)
+    print()
+    ratio = max(_ratio(waves, GUARD) for waves in cases.values())
     target(f"median time within 5% of plain ({ratio:.3f} times at worst)", ratio <= 1.05)
-    more = most_over_plain("requests")
+    requests = [_plain_and_guard(waves, "requests") for waves in cases.values()]
+    more = max(guard - plain for plain, guard in requests)
     target(f"at most 2 more requests a spawn ({more:.1f})", more <= 2)
-    more = most_over_plain("memory_mb")
-    target(f"at most 30 MB more memory ({more:.0f})", more <= 30)
-    step = 1000 * max(guard["longest_guard_step"] for guard, _ in sizes)
-    target(f"no stall over 50 ms from the guard, its first list included ({step:.0f})", step <= 50)
-    small, large = (guard["cpu"] / mean(hub["cpu"] for hub in plain) for guard, plain in sizes)
+
+    def cpu_ratio(size):
+        cpu = [_plain_and_guard(waves, "cpu") for (at, _), waves in cases.items() if at == size]
+        return mean(guard / plain for plain, guard in cpu)
+
+    small, large = map(cpu_ratio, SIZES)
     text = f"CPU a spawn, against plain, does not grow ({small:.2f} times, then {large:.2f})"
     target(text, large <= small + 0.05)
+
+
+def _report_footprints(cases):
+    def plain(hubs, key):
+        return mean(hubs[name][key] for name in PLAIN_HUBS)
+
+    def pair(hubs, key, scale=1):
+        return f"{scale * plain(hubs, key):.0f}, {scale * hubs[GUARD][key]:.0f}"
+
+    header = ["Cluster", "Memory, MB", "Longest collection, ms", "Guard's longest step, ms"]
+    rows = [
+        [
+            name,
+            pair(hubs, "memory_mb"),
+            pair(hubs, "longest_collection", 1000),
+            f"{1000 * hubs[GUARD]['longest_guard_step']:.0f}",
+        ]
+        for name, hubs in cases.items()
+    ]
+    table("Memory and stalls; pairs are plain, guard", header, rows)
+    print()
+    more = max(hubs[GUARD]["memory_mb"] - plain(hubs, "memory_mb") for hubs in cases.values())
+    target(f"at most 30 MB more memory ({more:.0f})", more <= 30)
+    step = 1000 * max(hubs[GUARD]["longest_guard_step"] for hubs in cases.values())
+    target(f"no stall over 50 ms from the guard, its first lists included ({step:.0f})", step <= 50)
