@@ -138,6 +138,22 @@ async def test_claim_is_read_while_its_watch_is_down(bed, own_hub):
     assert student.node() is student.a
 
 
+async def test_claim_in_a_profiles_own_namespace_is_guarded(bed, own_hub):
+    hub = await own_hub()
+    await bed.student(hub)
+    elsewhere = await bed.new_namespace()
+    subjects = [{"kind": "ServiceAccount", "name": "hub", "namespace": hub.namespace}]
+    await bed.client.patch("rolebindings", "hub", {"subjects": subjects}, elsewhere)
+    student = await bed.new_student(hub)
+    student.namespace = elsewhere
+    await student.settle_in(namespace=elsewhere)
+    await student.open_viewer(student.a)
+    await student.stop()
+
+    assert (await student.spawn(namespace=elsewhere)).succeeded
+    assert student.node() is student.a
+
+
 async def test_claim_that_got_another_volume_since_the_last_stop_is_guarded(bed, hub):
     student = await bed.student(hub)
     await student.stop_and_detach()

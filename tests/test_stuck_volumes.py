@@ -100,6 +100,17 @@ async def test_nfs_volume_is_released_from_a_node_that_has_no_room(bed, either_h
     assert "VolumeReleased" in described.stdout and "network filesystem" in described.stdout
 
 
+async def test_wait_for_the_controller_just_after_a_detach_has_its_reason(bed, hub):
+    student = await bed.student(hub)
+    await student.stop_and_detach()
+
+    with bed.control_plane.controller_manager.paused():
+        spawn = await student.begin_spawn()
+        await spawn.until_it_says("Your files are being moved")
+
+    assert (await spawn).succeeded
+
+
 async def test_release_goes_on_when_the_kubelet_lists_the_volume_again_first(bed, hub):
     student = await bed.student(hub, NFS)
     await s.stuck_unmount_on_full_node(student)

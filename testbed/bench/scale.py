@@ -13,7 +13,7 @@ from .ballast import add_attachments, add_claims
 from .report import table, target
 
 WAVE = 64
-ROUNDS = 18
+ROUNDS = 24
 SIZES = (1000, 10000)
 PLAIN_HUBS = ("Plain", "Plain again")
 GUARD = "Guard"
@@ -34,8 +34,10 @@ async def measure():
         for smaller, size in zip((0, *SIZES), SIZES, strict=False):
             await add_attachments(bed.client, range(smaller, size))
             await _restart(bed, hubs)
-            waves[size, "Returning"] = await _take_turns(bed, hubs, _returning_users)
-            waves[size, "New"] = await _take_turns(bed, hubs, _new_users)
+            returning = await _take_turns(bed, hubs, _returning_users)
+            new = await _take_turns(bed, hubs, _new_users)
+            both = {name: returning[name] + new[name] for name in hubs}
+            waves |= {(size, "Returning"): returning, (size, "New"): new, (size, "Both"): both}
             footprints[f"{size:,} attachments, after the waves"] = await _footprints(hubs)
         await add_claims(bed.client, hubs[GUARD].namespace, range(WAVE, size))
         await _restart(bed, hubs)
@@ -115,8 +117,9 @@ def _median_spawn(waves):
     return median(seconds for wave in waves for seconds in wave["seconds"])
 
 
-def _ratio(waves, name, rounds=range(ROUNDS)):
+def _ratio(waves, name, rounds=None):
     """To both plain hubs together; for one of those, to the other."""
+    rounds = rounds or range(len(waves[name]))
     plain = [waves[other][round_] for other in PLAIN_HUBS if other != name for round_ in rounds]
     return _median_spawn(waves[name][round_] for round_ in rounds) / _median_spawn(plain)
 
@@ -124,7 +127,9 @@ def _ratio(waves, name, rounds=range(ROUNDS)):
 def _ratio_with_range(waves, name):
     """The range is where nine ratios in ten fall when the rounds are drawn again at random."""
     rng = random.Random(1)
-    ratios = [_ratio(waves, name, rng.choices(range(ROUNDS), k=ROUNDS)) for _ in range(1000)]
+    kinds = [range(first, first + ROUNDS) for first in range(0, len(waves[name]), ROUNDS)]
+    draws = ([r for rounds in kinds for r in rng.choices(rounds, k=ROUNDS)] for _ in range(1000))
+    ratios = [_ratio(waves, name, rounds) for rounds in draws]
     low, *_, high = quantiles(ratios, n=20)
     return f"{_ratio(waves, name):.2f} ({low:.2f} to {high:.2f})"
 
@@ -151,17 +156,14 @@ def _report_waves(cases):
     ]
     table(f"{WAVE} healthy spawns at once; pairs are plain, guard", header, rows)
     print()
-    ratio = max(_ratio(waves, GUARD) for waves in cases.values())
+    # On all the rounds at a size, since half of them leave about as much noise as the target.
+    sizes = [cases[size, "Both"] for size in SIZES]
+    ratio = max(_ratio(waves, GUARD) for waves in sizes)
     target(f"median time within 5% of plain ({ratio:.3f} times at worst)", ratio <= 1.05)
     requests = [_plain_and_guard(waves, "requests") for waves in cases.values()]
     more = max(guard - plain for plain, guard in requests)
     target(f"at most 2 more requests a spawn ({more:.1f})", more <= 2)
-
-    def cpu_ratio(size):
-        cpu = [_plain_and_guard(waves, "cpu") for (at, _), waves in cases.items() if at == size]
-        return mean(guard / plain for plain, guard in cpu)
-
-    small, large = map(cpu_ratio, SIZES)
+    small, large = (guard / plain for plain, guard in (_plain_and_guard(w, "cpu") for w in sizes))
     text = f"CPU a spawn, against plain, does not grow ({small:.2f} times, then {large:.2f})"
     target(text, large <= small + 0.05)
 
