@@ -45,10 +45,16 @@ SCENES = [
 ]
 
 
-async def play(bed, hub, scene):
+async def play(bed, hub, scene, is_pinned=False):
     student = await bed.student(hub, scene.driver)
     await scene.arrange(student)
-    spawn = await student.spawn(start_timeout=START_TIMEOUT)
+    # A simulated container starts at once, so a pinned spawn can end before its page is open.
+    student.a.starts_pods = not is_pinned
+    spawn = await student.begin_spawn(start_timeout=START_TIMEOUT)
+    if is_pinned:
+        await spawn.until_it_says(scene.says)
+        student.a.starts_pods = True
+    await spawn
     where = ("old" if student.node() is student.a else "new") if spawn.succeeded else None
     return student, spawn, where
 
@@ -80,7 +86,10 @@ async def demo():
         print(
             f"Playing {len(SCENES)} situations at once. A spawn gets {START_TIMEOUT} s.", flush=True
         )
-        plays = [asyncio.gather(play(bed, plain, x), play(bed, guarded, x)) for x in SCENES]
+        plays = [
+            asyncio.gather(play(bed, plain, x), play(bed, guarded, x, x.starts_on == "old"))
+            for x in SCENES
+        ]
         faults = []
         for scene, both in zip(SCENES, plays, strict=True):
             (_, without, plain_where), (student, spawn, where) = await both
