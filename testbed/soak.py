@@ -31,10 +31,12 @@ c.Spawner.poll_interval = 10
 """
 # What KubeSpawner raises when the API fails it; anything else is taken for the guard's bug.
 _API_TROUBLE = re.compile(r"ApiException|TimeoutError|aiohttp\.|CancelledError")
+_LONGEST_RUN = 25
 
 
 class Soak:
-    def __init__(self, bed, seed, students, nodes, sabotage=None):
+    def __init__(self, bed, seed, students, nodes, sabotage=None, longest_run=_LONGEST_RUN):
+        self._longest_run = longest_run
         self.spawns, self.violations = Counter(), []
         self.admin_releases = self.hub_exits = 0
         self._bed, self._seed, self._sabotage = bed, seed, sabotage
@@ -127,7 +129,7 @@ class Soak:
             page.cancel()
             waiting.cancel()
             if outcome == "started":
-                await self.faults.pause(rng, 0, rng.choice([1, 5, 25]))
+                await self.faults.pause(rng, 0, rng.choice([1, 5, self._longest_run]))
         await self.hub.stop_server(student.name, timeout=START_TIMEOUT + 20)
 
     async def _check_that_everyone_can_start(self):
@@ -235,7 +237,7 @@ def _led_to(write, harm):
 async def soak(args):
     began = monotonic()
     async with Bed() as bed:
-        run = Soak(bed, args.seed, args.students, args.nodes, args.sabotage)
+        run = Soak(bed, args.seed, args.students, args.nodes, args.sabotage, args.longest_run)
 
         def report():
             if sys.stderr.isatty():
@@ -267,6 +269,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--students", type=int, default=50)
     parser.add_argument("--nodes", type=int, default=10)
+    parser.add_argument("--longest-run", type=int, default=_LONGEST_RUN, help="of a server, in s")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="disable one safety check")
     parser.add_argument("--log", type=argparse.FileType("w"), help="keep the hub's log here")
     main(soak(parser.parse_args()))
