@@ -248,6 +248,15 @@ class Hub:
             and (entry.get("userAgent") == "va-guard" or not guard_only)
         ]
 
+    async def until_watching(self, since=0):
+        """Until the guard has listed both claims and attachments."""
+
+        def watched():
+            requests = self.requests(since, guard_only=True)
+            return {r["objectRef"]["resource"] for r in requests if r["verb"] == "watch"}
+
+        await until(lambda: len(watched()) == 2, "the guard's watches")
+
     def guard_writes(self, since=0):
         """(verb, resource) of every change that the guard asked for."""
         return [

@@ -21,15 +21,11 @@ def required_terms(pod):
 
 async def wait_for_start_up(bed, hub):
     """The guard's first lists and its check of its rights belong to no spawn."""
-
-    def is_watching():
-        requests = hub.requests(guard_only=True)
-        return len({r["objectRef"]["resource"] for r in requests if r["verb"] == "watch"}) == 2
+    await hub.until_watching()
 
     def has_checked_its_last_right():
         return sum("review" in r["objectRef"]["resource"] for r in hub.requests()) >= 17
 
-    await until(is_watching, "the watches")
     await until(has_checked_its_last_right, "the check of the rights")
 
 

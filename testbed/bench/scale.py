@@ -54,12 +54,7 @@ async def _restart(bed, hubs):
         await hub.restart()
         await hub.probe("time")  # before the first spawn, and so before the guard's first lists
         await _wave(bed, hub, RETURNING[:1])
-
-    def has_listed():
-        requests = hubs[GUARD].requests(position, guard_only=True)
-        return len({r["objectRef"]["resource"] for r in requests if r["verb"] == "watch"}) == 2
-
-    await until(has_listed, "the guard's first lists")
+    await hubs[GUARD].until_watching(position)
 
 
 async def _take_turns(bed, hubs, wave):
