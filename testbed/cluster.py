@@ -5,6 +5,7 @@ import asyncio
 from .client import Mirror
 from .csi import STORAGE_CLASS, Attacher, provision
 from .kubelet import Node
+from .lost_wakeups import LostWakeups
 from .truth import DRIVERS, EBS, Truth
 
 
@@ -18,7 +19,8 @@ class Cluster:
         self.crashes = []
         self._tasks, self._provisioned = set(), set()
         self._attacher = Attacher(self)
-        self.pods = Mirror(client, "pods", lambda pod: self._wake(pod["spec"].get("nodeName")))
+        self._lost_wakeups = LostWakeups(self)
+        self.pods = Mirror(client, "pods", self._on_pod)
         self.node_objects = Mirror(client, "nodes", lambda n: self._wake(n["metadata"]["name"]))
         self.attachments = Mirror(client, "volumeattachments", self._on_attachment)
         self.claims = Mirror(client, "persistentvolumeclaims", self._on_claim)
@@ -47,15 +49,20 @@ class Cluster:
         await node.register()
         return node
 
-    def disks_of(self, pod):
+    def claims_of(self, pod):
         sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
-        namespace = pod["metadata"]["namespace"]
-        disks = (self.disk_of(namespace, source["claimName"]) for source in sources if source)
-        return [disk for disk in disks if disk]
+        keys = ((pod["metadata"]["namespace"], source["claimName"]) for source in sources if source)
+        return [self.claims[key] for key in keys if key in self.claims]
+
+    def disks_of(self, pod):
+        return [disk for disk in map(self._disk_behind, self.claims_of(pod)) if disk]
 
     def disk_of(self, namespace, claim_name):
         claim = self.claims.get((namespace, claim_name))
-        return claim and self.truth.disks.get(f"pvc-{claim['metadata']['uid']}")
+        return claim and self._disk_behind(claim)
+
+    def _disk_behind(self, claim):
+        return self.truth.disks.get(f"pvc-{claim['metadata']['uid']}")
 
     def attachments_of(self, disk):
         return {
@@ -78,6 +85,10 @@ class Cluster:
     def _wake(self, node_name):
         if node := self.nodes.get(node_name):
             node.wake.set()
+
+    def _on_pod(self, pod):
+        self._lost_wakeups.notice(pod)
+        self._wake(pod["spec"].get("nodeName"))
 
     def _on_attachment(self, attachment):
         self._attacher.notice(attachment)
