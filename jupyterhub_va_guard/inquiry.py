@@ -141,11 +141,11 @@ class Inquiry:
                 written = False
             raise
         finally:
-            # An unanswered request may have gone through, and then the node's list is no proof.
-            if change is Write.REMOVE_IN_USE_ENTRY and written is not False:
-                actor.entries_removed.append(case.attachment.uid)
+            if written is not False:  # an unanswered or cancelled request may have gone through
+                self.tell(case, decision)
+                if change is Write.REMOVE_IN_USE_ENTRY:  # so the node's list is no longer proof
+                    actor.entries_removed.append(case.attachment.uid)
         if written and decision.action is Action.RELEASE:
-            self.tell(case, decision)
             await self.record("VolumeReleased", "Released", case, decision)
         return written
 

@@ -15,20 +15,26 @@ from testbed.truth import CLOUD_DIRECTOR, NFS
 GIVE_UP = 27
 
 
-def just_before(hub, method, path_part, action):
-    """Run `action` once, while the guard's first such request is on its way.
-
-    The guard gives a request 10 s, so `action` must not wait for anything that backs off.
-    """
-    done = asyncio.Event()
+def on_first(hub, method, path_part, action):
+    """An `interfere` to run `action` once, while the guard's first such request is in transit."""
 
     async def interfere(request):
         if is_from_guard(request) and request.method == method and path_part in request.path:
             hub.proxy.interfere = None
             await action()
-            done.set()
 
-    hub.proxy.interfere = interfere
+    return interfere
+
+
+def just_before(hub, method, path_part, action):
+    """The guard gives a request 10 s, so `action` must not wait for anything that backs off."""
+    done = asyncio.Event()
+
+    async def act():
+        await action()
+        done.set()
+
+    hub.proxy.interfere = on_first(hub, method, path_part, act)
     return until(done.is_set, f"the guard to {method} {path_part}")
 
 
@@ -239,6 +245,40 @@ async def test_dead_server_is_not_removed_on_evidence_that_took_too_long(bed, ow
     hub.proxy.interfere = None
     await stopping
     assert student.log("va-guard: remove-server")
+
+
+async def test_removal_of_a_dead_server_is_logged_though_no_answer_comes(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+    name = student.pod()["metadata"]["name"]
+
+    async def delete_it_and_say_nothing():
+        await bed.client.delete("pods", name, student.namespace, gracePeriodSeconds=0)
+        await asyncio.Future()
+
+    hub.proxy.interfere = on_first(hub, "DELETE", "/pods/", delete_it_and_say_nothing)
+    await student.a.shut_down()
+
+    await student.stop()
+
+    assert student.log("va-guard: remove-server")
+
+
+async def test_release_is_logged_though_no_answer_comes(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+    await s.forgotten_attachment_on_full_node(student)
+    name = student.disk.attachment_name(student.a.name)
+
+    async def delete_it_and_say_nothing():
+        await bed.client.delete("volumeattachments", name)
+        await asyncio.Future()
+
+    hub.proxy.interfere = on_first(hub, "DELETE", "/volumeattachments/", delete_it_and_say_nothing)
+
+    assert (await student.spawn()).succeeded
+
+    assert student.log("va-guard: release")
 
 
 async def test_entry_that_the_guard_removed_is_no_proof_of_an_unmount(bed, own_hub):

@@ -77,8 +77,9 @@ class DeadServerCheck:
                 return False
         if monotonic() - began > EVIDENCE_SECONDS:
             return False
-        await server_pod.force_delete(guard.api, spawner, pod)
+        # First: a stop ends as soon as its pod is gone, and cancels this.
         self._tell("remove-server", node_name, proof)
+        await server_pod.force_delete(guard.api, spawner, pod)
         return True
 
     def _tell(self, verb: str, node_name: str, decision: Decision) -> None:
