@@ -31,7 +31,7 @@ c.Spawner.poll_interval = 10
 """
 # What KubeSpawner raises when the API fails it; anything else is taken for the guard's bug.
 _API_TROUBLE = re.compile(r"ApiException|TimeoutError|aiohttp\.|CancelledError")
-_LONGEST_RUN = 25
+_LONGEST_RUN = 120  # with 25 s, a missing check of holders goes unnoticed
 
 
 class Soak:
@@ -237,7 +237,7 @@ def _led_to(write, harm):
 async def soak(args):
     began = monotonic()
     async with Bed() as bed:
-        run = Soak(bed, args.seed, args.students, args.nodes, args.sabotage, args.longest_run)
+        run = Soak(bed, args.seed, args.students, args.nodes, args.sabotage)
 
         def report():
             if sys.stderr.isatty():
@@ -269,7 +269,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--students", type=int, default=50)
     parser.add_argument("--nodes", type=int, default=10)
-    parser.add_argument("--longest-run", type=int, default=_LONGEST_RUN, help="of a server, in s")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="disable one safety check")
     parser.add_argument("--log", type=argparse.FileType("w"), help="keep the hub's log here")
     main(soak(parser.parse_args()))

@@ -7,7 +7,7 @@ from testbed.soak import Soak
 
 @pytest.mark.timeout(900)
 async def test_random_faults_do_no_harm_and_then_everyone_can_start(bed):
-    soak = Soak(bed, seed=1, students=10, nodes=5)
+    soak = Soak(bed, seed=1, students=10, nodes=5, longest_run=25)
 
     violations = await soak.run(spawns=60)
 
