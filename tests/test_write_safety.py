@@ -16,14 +16,14 @@ GIVE_UP = 27
 
 
 def on_first(hub, method, path_part, action):
-    """An `interfere` to run `action` once, while the guard's first such request is in transit."""
+    """Run `action` once, while the guard's first such request is on its way."""
 
     async def interfere(request):
         if is_from_guard(request) and request.method == method and path_part in request.path:
             hub.proxy.interfere = None
             await action()
 
-    return interfere
+    hub.proxy.interfere = interfere
 
 
 def just_before(hub, method, path_part, action):
@@ -34,7 +34,7 @@ def just_before(hub, method, path_part, action):
         await action()
         done.set()
 
-    hub.proxy.interfere = on_first(hub, method, path_part, act)
+    on_first(hub, method, path_part, act)
     return until(done.is_set, f"the guard to {method} {path_part}")
 
 
@@ -256,7 +256,7 @@ async def test_removal_of_a_dead_server_is_logged_though_no_answer_comes(bed, ow
         await bed.client.delete("pods", name, student.namespace, gracePeriodSeconds=0)
         await asyncio.Future()
 
-    hub.proxy.interfere = on_first(hub, "DELETE", "/pods/", delete_it_and_say_nothing)
+    on_first(hub, "DELETE", "/pods/", delete_it_and_say_nothing)
     await student.a.shut_down()
 
     await student.stop()
@@ -274,7 +274,7 @@ async def test_release_is_logged_though_no_answer_comes(bed, own_hub):
         await bed.client.delete("volumeattachments", name)
         await asyncio.Future()
 
-    hub.proxy.interfere = on_first(hub, "DELETE", "/volumeattachments/", delete_it_and_say_nothing)
+    on_first(hub, "DELETE", "/volumeattachments/", delete_it_and_say_nothing)
 
     assert (await student.spawn()).succeeded
 
