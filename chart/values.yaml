@@ -6,6 +6,7 @@ mode: repair
 
 # The options of both the hub and the sweep, as in docs/reference.md.
 exclusiveDrivers: []
+shareDrivers: []
 forceDrivers: []
 forceAfter:
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from jupyterhub_va_guard.rules import drivers
+from jupyterhub_va_guard.rules.decision import Policy
 from jupyterhub_va_guard.rules.facts import Claim, Volume
 
 SHARE, BLOCK, EXCLUSIVE = "network-filesystem", "block", "exclusive"
@@ -56,7 +57,7 @@ def volume(driver, handle="vol-1", fs_type="", raw_block=False, **attributes):
     ids=lambda value: getattr(value, "driver", value),
 )
 def test_how_a_volume_is_classed(subject, expected):
-    assert drivers.classify(subject) == expected
+    assert drivers.classify(subject, Policy()) == expected
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,20 @@ def test_how_a_volume_is_classed(subject, expected):
     ],
 )
 def test_exclusive_drivers_settles_a_doubt_and_overrules_no_knowledge(subject, expected):
-    assert drivers.classify(subject, [subject.driver]) == expected
+    assert drivers.classify(subject, Policy(frozenset([subject.driver]))) == expected
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        (volume("unknown", fs_type="ext4"), SHARE),
+        (volume("unknown", raw_block=True), BLOCK),
+        (volume("my-truenas", node_attach_driver="iscsi"), BLOCK),
+        (volume("file.csi.azure.com", diskName="home.vhd"), BLOCK),
+    ],
+)
+def test_share_drivers_settles_a_doubt_and_overrules_no_knowledge(subject, expected):
+    assert drivers.classify(subject, Policy(share_drivers=frozenset([subject.driver]))) == expected
 
 
 @pytest.mark.parametrize(

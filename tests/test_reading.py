@@ -85,6 +85,8 @@ def test_option_as_people_type_it(name, typed, value):
         ("force_drivers", "*"),
         ("force_drivers", True),
         ("exclusive_drivers", [1]),
+        ("share_drivers", "rook-ceph.rbd.csi.ceph.com"),
+        ("share_drivers", "ebs.csi.aws.com"),
         ("exclusiveDrivers", []),
     ],
 )

@@ -8,6 +8,9 @@
 {{- $_ := set $options "force_after" .forceAfter }}
 {{- end }}
 {{- end }}
+{{- with .Values.shareDrivers }}
+{{- $_ := set $options "share_drivers" . }}
+{{- end }}
 {{- toJson $options }}
 {{- end }}
 

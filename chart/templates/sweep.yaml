@@ -53,6 +53,9 @@ spec:
             {{- range $options.exclusive_drivers }}
             - --exclusive-drivers={{ . }}
             {{- end }}
+            {{- range $options.share_drivers }}
+            - --share-drivers={{ . }}
+            {{- end }}
             {{- range $options.force_drivers }}
             - --force-drivers={{ . }}
             {{- end }}

@@ -7,7 +7,12 @@ from typing import NoReturn, TypeVar
 
 from .. import __version__
 from ..rules.decision import Mode
-from ..rules.values import parse_drivers, parse_exclusive_drivers, parse_seconds
+from ..rules.values import (
+    parse_drivers,
+    parse_exclusive_drivers,
+    parse_seconds,
+    parse_share_drivers,
+)
 from . import names
 from .terminal import Exit, Failure
 
@@ -117,7 +122,11 @@ def _add_scope(verb: ArgumentParser, name: str) -> None:
 def _add_cluster(verb: ArgumentParser) -> None:
     verb.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
     verb.add_argument("--context", metavar="NAME", help="as for kubectl")
-    for name, parse_names in (("exclusive", parse_exclusive_drivers), ("force", parse_drivers)):
+    for name, parse_names in (
+        ("exclusive", parse_exclusive_drivers),
+        ("share", parse_share_drivers),
+        ("force", parse_drivers),
+    ):
         verb.add_argument(
             f"--{name}-drivers",
             action="append",

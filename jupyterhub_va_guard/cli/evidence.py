@@ -54,7 +54,7 @@ def _claim_tree(entry: Entry) -> Tree:
         label += " (being deleted)" if entry.claim_exists else " (deleted)"
     if volume is None:
         return Tree(label, [Tree("not bound to a volume"), *map(_pod_tree, entry.pods)])
-    storage = classify(volume, entry.hub.policy.exclusive_drivers)
+    storage = classify(volume, entry.hub.policy)
     shown = {holder for verdict in entry.verdicts for holder in verdict.case.holders}
     return Tree(
         label,

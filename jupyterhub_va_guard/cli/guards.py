@@ -7,7 +7,12 @@ from ..kube import presence, rights
 from ..kube.api import LEASES, Api, Json
 from ..rules.decision import Mode, Policy
 from ..rules.for_admins import quotable
-from ..rules.values import parse_drivers, parse_exclusive_drivers, parse_seconds
+from ..rules.values import (
+    parse_drivers,
+    parse_exclusive_drivers,
+    parse_seconds,
+    parse_share_drivers,
+)
 from . import names
 from .terminal import note
 
@@ -42,6 +47,7 @@ class Guard:
         """Those that the hub and the sweep share."""
         return {
             "exclusive_drivers": sorted(self.policy.exclusive_drivers),
+            "share_drivers": sorted(self.policy.share_drivers),
             "force_drivers": sorted(self.policy.force_drivers),
             "force_after": self.policy.force_after,
             "user_namespace_prefix": self.user_namespace_prefix,
@@ -93,6 +99,7 @@ def _guard(said: presence.Presence, silent_for: timedelta) -> Guard:
             parse_exclusive_drivers(settings["exclusive_drivers"]),
             parse_drivers(settings["force_drivers"]),
             parse_seconds(settings["force_after"]),
+            share_drivers=parse_share_drivers(settings.get("share_drivers")),
         ),
         names.prefix(prefix) if prefix else None,
         None if timeout is None else parse_seconds(timeout),

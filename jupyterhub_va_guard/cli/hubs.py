@@ -115,6 +115,8 @@ def _as_it_runs(session: Session, namespace: str, guards: list[Guard] | None) ->
 def _overridden(policy: Policy, args: Namespace) -> Policy:
     if args.exclusive_drivers is not None:
         policy = replace(policy, exclusive_drivers=frozenset().union(*args.exclusive_drivers))
+    if args.share_drivers is not None:
+        policy = replace(policy, share_drivers=frozenset().union(*args.share_drivers))
     if args.force_drivers is not None:
         policy = replace(policy, force_drivers=frozenset().union(*args.force_drivers))
     return policy if args.force_after is None else replace(policy, force_after=args.force_after)

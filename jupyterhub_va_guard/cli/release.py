@@ -125,7 +125,7 @@ def _risk(verdict: Verdict) -> str:
         "the same files.",
         Storage.BLOCK: "this driver cannot cut the machine off. If it still has the disk mounted, "
         "the next server mounts it a second time, which corrupts it.",
-    }[classify(case.volume, verdict.hub.policy.exclusive_drivers)]
+    }[classify(case.volume, verdict.hub.policy)]
     if verdict.decision.write and verdict.decision.reason is not Reason.FORCED:
         risk = f"none that the rules know of: {verdict.decision.proof}."
     if case.attached_elsewhere and not detaches_named_node_only(case.volume):

@@ -71,6 +71,9 @@ class Verdict:
         if self.decision.reason is Reason.FORCED:
             first = "confirm that nothing writes to the disk"
             words += ["--force-drivers", driver, "--force-after", f"{policy.force_after:g}"]
+        elif not self._is_repairable_under(Policy()) and driver in policy.share_drivers:
+            first = f"confirm that {driver} serves a network filesystem"
+            words += ["--share-drivers", driver]
         elif not self._is_repairable_under(Policy()):
             first = f"confirm that a detach by {driver} unplugs the disk from the machine"
             words += ["--exclusive-drivers", driver]

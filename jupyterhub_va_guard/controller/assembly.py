@@ -67,6 +67,7 @@ class Assembly:
             "mode": self.mode,
             "user_namespace_prefix": self.cache.scope.user_namespace_prefix,
             "exclusive_drivers": sorted(policy.exclusive_drivers),
+            "share_drivers": sorted(policy.share_drivers),
             "force_drivers": sorted(policy.force_drivers),
             "force_after": policy.force_after,
             **more,

@@ -93,6 +93,7 @@ class Guard:
             mode=self.mode,
             timeout="start_timeout" if options.timeout is None else f"{options.timeout:g}",
             exclusive_drivers=",".join(sorted(options.exclusive_drivers)),
+            share_drivers=",".join(sorted(options.share_drivers)),
             force_drivers=",".join(sorted(options.force_drivers)),
             force_after=f"{options.force_after:g}",
             version=__version__,

@@ -3,11 +3,16 @@
 from difflib import get_close_matches
 from typing import Any
 
-from traitlets import CaselessStrEnum, TraitError, TraitType
+from traitlets import CaselessStrEnum, TraitError, TraitType, Unicode
 from traitlets.config import Configurable
 
 from ..rules.decision import Mode, Policy
-from ..rules.values import parse_drivers, parse_exclusive_drivers, parse_seconds
+from ..rules.values import (
+    parse_drivers,
+    parse_exclusive_drivers,
+    parse_seconds,
+    parse_share_drivers,
+)
 
 
 class _Parsed(TraitType[Any, Any]):
@@ -51,6 +56,15 @@ class VAGuard(Configurable):
         """,
     ).tag(config=True, parse=parse_exclusive_drivers)
 
+    share_drivers = _Parsed(
+        frozenset(),
+        help="""
+        CSI drivers to add to the built-in list of network filesystems, which several machines can
+        mount at once without damage. Their servers do not wait for a silent node. A driver that is
+        known to serve block devices is refused.
+        """,
+    ).tag(config=True, parse=parse_share_drivers)
+
     force_drivers = _Parsed(
         frozenset(),
         help="""
@@ -68,6 +82,14 @@ class VAGuard(Configurable):
         """,
     ).tag(config=True, parse=parse_seconds)
 
+    contact = Unicode(
+        "",
+        help="""
+        Whom users should tell when their files are stuck, as it fits after "please tell", such as
+        `the help desk (help@uni.edu)`. It is shown as plain text, in place of "your administrator".
+        """,
+    ).tag(config=True)
+
     def __init__(self, **kwargs: Any) -> None:
         known, config = self.class_trait_names(config=True), kwargs.get("config", {})
         # traitlets only warns, and a misspelt `mode: observe` must not leave the guard repairing.
@@ -82,7 +104,12 @@ class VAGuard(Configurable):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.exclusive_drivers, self.force_drivers, self.force_after)
+        return Policy(
+            self.exclusive_drivers,
+            self.force_drivers,
+            self.force_after,
+            share_drivers=self.share_drivers,
+        )
 
 
 def _looks_like_ours(section: str) -> bool:

@@ -37,7 +37,7 @@ def decide(case: Case, policy: Policy, *, may_pin: bool = False) -> Decision:
 
 def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     volume, attachment, node = case.volume, case.attachment, case.node
-    storage = classify(volume, policy.exclusive_drivers)
+    storage = classify(volume, policy)
     settled, live = case.unchanged_for >= SETTLE, case.host.kubelet is Kubelet.LIVE
     silent = case.host.kubelet is Kubelet.SILENT
 

@@ -110,6 +110,7 @@ class Policy:
     force_after: float = 120.0
     writes: frozenset[Write] = frozenset(Write)
     """What the mode and the account's rights allow."""
+    share_drivers: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

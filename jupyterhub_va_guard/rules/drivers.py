@@ -1,11 +1,11 @@
 """What a detach does on each CSI driver. The table in docs/drivers.md is made from DRIVERS."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
+from .decision import Policy
 from .facts import Volume
 
 ANY = "*"
@@ -222,12 +222,17 @@ DRIVERS = (
 # fmt: on
 
 
-def classify(volume: Volume, also_exclusive: Collection[str] = ()) -> Storage:
-    """In doubt, a volume is a block device that nothing can fence."""
+def classify(volume: Volume, policy: Policy) -> Storage:
+    """In doubt, a volume is a block device that nothing can fence.
+
+    The admin's options settle a doubt, and never overrule what the table knows.
+    """
     row = _row(volume)
     if row and row.detach is not Detach.MAY_NOT_FENCE:
         return row.detach.storage
-    return Storage.EXCLUSIVE if volume.driver in also_exclusive else Storage.BLOCK
+    if row is None and volume.driver in policy.share_drivers and not volume.raw_block:
+        return Storage.NETWORK_FILESYSTEM
+    return Storage.EXCLUSIVE if volume.driver in policy.exclusive_drivers else Storage.BLOCK
 
 
 def attaches_only_once(volume: Volume) -> bool:
@@ -245,6 +250,11 @@ def detaches_named_node_only(volume: Volume) -> bool:
 def never_fences(driver: str) -> bool:
     """Whether this block driver's detach is known to leave the old machine able to write."""
     return any(row.detach is Detach.NEVER_FENCES and not row.when for row in _rows(driver))
+
+
+def serves_block_devices(driver: str) -> bool:
+    """Whether this driver's volumes are known to be block devices, unless a PV shows otherwise."""
+    return any(row.detach is not Detach.SHARE and not row.when for row in _rows(driver))
 
 
 def fence_text(volume: Volume) -> str:

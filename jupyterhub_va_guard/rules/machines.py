@@ -41,7 +41,7 @@ def why_it_cannot_write(
 def _fence(volume: Volume, policy: Policy) -> str | None:
     if volume.node_local:
         return "no other node can reach it"
-    match classify(volume, policy.exclusive_drivers):
+    match classify(volume, policy):
         case Storage.EXCLUSIVE:
             return fence_text(volume)
         case Storage.NETWORK_FILESYSTEM:
@@ -86,7 +86,7 @@ def could_be_mounted_twice(volume: Volume, policy: Policy) -> bool:
     """Whether only the old pod's object keeps Kubernetes from giving a second node the device."""
     if volume.node_local or (volume.multi_node and not volume.raw_block):
         return False
-    is_block = classify(volume, policy.exclusive_drivers) is Storage.BLOCK
+    is_block = classify(volume, policy) is Storage.BLOCK
     return is_block and volume.driver not in policy.force_drivers
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from .drivers import never_fences
+from .drivers import never_fences, serves_block_devices
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
@@ -41,5 +41,15 @@ def parse_exclusive_drivers(value: object) -> frozenset[str]:
         raise ValueError(
             f"cannot hold {name}, whose detach does not cut a running machine off; "
             "force_drivers is the way to accept that risk"
+        )
+    return names
+
+
+def parse_share_drivers(value: object) -> frozenset[str]:
+    names = parse_drivers(value)
+    for name in filter(serves_block_devices, sorted(names)):
+        raise ValueError(
+            f"cannot hold {name}, which serves block devices; "
+            "a block device that two nodes mount is corrupted"
         )
     return names

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 
 from ...kube.rights import Grant
-from ...rules.drivers import Storage, classify, never_fences
+from ...rules.drivers import Storage, classify, never_fences, serves_block_devices
 from ...rules.facts import Attachment
 from ..hubs import Hub
 from ..survey import Entry, survey
@@ -29,7 +29,7 @@ async def check(hub: Hub, grant: Grant) -> AsyncIterator[Finding]:
     groups: dict[tuple[str, Storage, bool], list[Entry]] = defaultdict(list)
     for entry in (await survey([hub])).entries:
         if (volume := entry.volume) and volume.driver:
-            storage = classify(volume, policy.exclusive_drivers)
+            storage = classify(volume, policy)
             groups[volume.driver, storage, volume.attach_required].append(entry)
     if not groups:
         yield Finding("ok", "drivers", f"no claim in {grant.namespace} uses a CSI driver yet")
@@ -38,7 +38,8 @@ async def check(hub: Hub, grant: Grant) -> AsyncIterator[Finding]:
         for finding in look_at(driver, storage, entries):
             yield finding
     in_use = {driver for driver, _, _ in groups}
-    for driver in sorted((policy.exclusive_drivers | policy.force_drivers) - in_use):
+    named = policy.exclusive_drivers | policy.share_drivers | policy.force_drivers
+    for driver in sorted(named - in_use):
         text = f"{driver} is in the options, but no claim uses it"
         yield Finding("note", "drivers", text, "compare the name with `kubectl get csidrivers`")
 
@@ -47,6 +48,8 @@ def _driver_that_attaches(driver: str, storage: Storage, entries: list[Entry]) -
     text = f"{driver} ({count(len(entries), 'volume')}) is classed {storage}: {_MEANING[storage]}"
     if storage is Storage.BLOCK and not never_fences(driver):
         fix = "add it to exclusive_drivers only if a detach unplugs the disk from the machine"
+        if not serves_block_devices(driver):
+            fix += ", or to share_drivers if it is a network filesystem"
         yield Finding("note", "drivers", text, fix)
     else:
         yield Finding("ok", "drivers", text)
