@@ -13,7 +13,7 @@ from .processes import Process, free_port, run
 
 _CONTROLLERS = (
     "attachdetach,persistentvolume-binder,nodelifecycle,taint-eviction-controller,podgc,"
-    "garbagecollector,pvc-protection,pv-protection"
+    "garbagecollector,pvc-protection,pv-protection,ephemeral-volume"
 )
 _LESS_GC = {"GOGC": "250"}
 _AUDIT_POLICY = {
