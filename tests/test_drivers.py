@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from jupyterhub_va_guard.kube import parse
 from jupyterhub_va_guard.rules import drivers
 from jupyterhub_va_guard.rules.decision import Policy
 from jupyterhub_va_guard.rules.facts import Claim, Volume
 
 SHARE, BLOCK, EXCLUSIVE = "network-filesystem", "block", "exclusive"
 EBS, AZURE, LONGHORN = "ebs.csi.aws.com", "disk.csi.azure.com", "driver.longhorn.io"
+GCE = "pd.csi.storage.gke.io"
 TRIDENT, POWERSTORE = "csi.trident.netapp.io", "csi-powerstore.dellemc.com"
 
 
@@ -34,13 +36,22 @@ def volume(driver, handle="vol-1", fs_type="", raw_block=False, **attributes):
         (volume("notcephfs.csi.ceph.com"), BLOCK),
         (volume(LONGHORN), EXCLUSIVE),
         (volume(LONGHORN, share="true", fs_type="ext4"), SHARE),
+        (volume(LONGHORN, share="true", migratable="true"), BLOCK),
+        (volume(LONGHORN, share="true", migratable="false"), SHARE),
+        (volume(LONGHORN, migratable="false"), EXCLUSIVE),
+        (volume(AZURE), EXCLUSIVE),
+        (volume(GCE, **{"force-attach": "true"}), EXCLUSIVE),
+        (volume("csi.juicefs.com", fs_type="ext4"), SHARE),
+        (volume("gcsfuse.csi.storage.gke.io"), SHARE),
+        (volume("csi-isilon.dellemc.com", raw_block=True), BLOCK),
+        (volume("unknown", fs_type="lustre"), SHARE),
         (volume("csi.scaleway.com"), EXCLUSIVE),
         (volume("blockvolume.csi.oraclecloud.com"), BLOCK),
         (volume("csi.kubevirt.io"), BLOCK),
         (volume(TRIDENT, protocol="file"), SHARE),
         (volume(TRIDENT, protocol="block"), BLOCK),
-        (volume("csi.hpe.com", accessProtocol="iscsi"), EXCLUSIVE),
-        (volume("csi.hpe.com", accessProtocol="iscsi", nfsResources="true"), BLOCK),
+        (volume("csi.hpe.com", accessProtocol="iscsi"), BLOCK),
+        (volume("csi.hpe.com", accessProtocol="nfs"), SHARE),
         (volume(POWERSTORE, "id/PS1/scsi"), EXCLUSIVE),
         (volume(POWERSTORE, "id/PS1/scsi:id/PS2"), BLOCK),
         (volume(POWERSTORE, "id/PS1/nfs"), SHARE),
@@ -61,10 +72,41 @@ def test_how_a_volume_is_classed(subject, expected):
 
 
 @pytest.mark.parametrize(
+    ("plugin", "expected"),
+    [
+        *((plugin, SHARE) for plugin in ("nfs", "azureFile", "cephfs", "glusterfs", "quobyte")),
+        *((plugin, BLOCK) for plugin in ("rbd", "iscsi", "fc", "portworxVolume", "flexVolume")),
+        *((plugin, EXCLUSIVE) for plugin in ("awsElasticBlockStore", "azureDisk", "cinder")),
+    ],
+)
+def test_how_an_in_tree_volume_is_classed(plugin, expected):
+    claim = {"namespace": "jhub", "name": "claim-ada"}
+    spec = {"accessModes": ["ReadWriteOnce"], "claimRef": claim, plugin: {}}
+    subject = parse.volume({"metadata": {"name": "pv-1"}, "spec": spec})
+    assert drivers.classify(subject, Policy()) == expected
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        (volume(TRIDENT, protocol="file"), True),
+        (volume(POWERSTORE, "id/PS1/nfs"), True),
+        (volume("csi-isilon.dellemc.com"), True),
+        (volume("nfs.csi.k8s.io"), False),
+        (volume("csi.vsphere.vmware.com", "file:123"), False),
+    ],
+)
+def test_which_shares_a_detach_can_take_from_a_live_node(subject, expected):
+    assert drivers.detach_can_break_the_mount(subject) == expected
+    assert drivers.classify(subject, Policy()) == SHARE
+
+
+@pytest.mark.parametrize(
     ("subject", "expected"),
     [
         (volume("unknown"), EXCLUSIVE),
         (volume(TRIDENT, protocol="block"), EXCLUSIVE),
+        (volume("csi.hpe.com", accessProtocol="iscsi"), EXCLUSIVE),
         (volume(TRIDENT, protocol="file"), SHARE),
         (volume("rbd.csi.ceph.com"), BLOCK),
         (volume("my-truenas", node_attach_driver="iscsi"), BLOCK),
@@ -93,9 +135,9 @@ def test_share_drivers_settles_a_doubt_and_overrules_no_knowledge(subject, expec
     [
         (volume(EBS), True, True),
         (volume(EBS, "local-ebs://dev/xvdb"), False, True),
-        (volume(AZURE, maxShares="1"), True, True),
-        (volume(AZURE, maxshares="10"), False, True),
-        (volume(AZURE, None), False, True),
+        (volume(AZURE, maxShares="2"), False, True),
+        (volume(GCE), True, True),
+        (volume(GCE, **{"force-attach": "true"}), False, True),
         (volume("cinder.csi.openstack.org"), False, True),
         (volume(LONGHORN), False, True),
         (volume("rook-ceph.rbd.csi.ceph.com"), False, True),
@@ -114,6 +156,12 @@ def test_only_drivers_that_are_known_not_to_fence_are_said_not_to():
     known = ["rbd.csi.ceph.com", "rook-ceph.rbd.csi.ceph.com", "iscsi.csi.k8s.io"]
     others = [EBS, LONGHORN, TRIDENT, "unknown", "notrbd.csi.ceph.com"]
     assert list(filter(drivers.never_fences, known + others)) == known
+
+
+def test_only_drivers_that_are_known_to_serve_block_devices_are_said_to():
+    known = [EBS, TRIDENT, "csi.hpe.com", "rook-ceph.rbd.csi.ceph.com"]
+    others = ["unknown", "csi.juicefs.com", "csi-isilon.dellemc.com"]
+    assert list(filter(drivers.serves_block_devices, known + others)) == known
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from sys import intern
 
-from ..rules.drivers import MIGRATED_PLUGINS
+from ..rules.drivers import IN_TREE_SHARES, MIGRATED_PLUGINS
 from ..rules.facts import Attachment, Claim, CloudDeletion, Node, Pod, Volume
 from ..rules.starts import PodEvent, Start
 from .api import Json
@@ -39,6 +39,7 @@ def volume(pv: Json) -> Volume | None:
         return None
     csi, modes = spec.get("csi", {}), set(spec.get("accessModes", ()))
     migrated = next((driver for field, driver in MIGRATED_PLUGINS.items() if field in spec), None)
+    in_tree_share = next((kind for field, kind in IN_TREE_SHARES.items() if field in spec), "")
     return Volume(
         name=name,
         claim=Claim(owner[0], owner[1], owner[2], name),
@@ -46,7 +47,7 @@ def volume(pv: Json) -> Volume | None:
         handle=csi.get("volumeHandle"),
         multi_node=not modes or bool(modes & {"ReadWriteMany", "ReadOnlyMany"}),
         raw_block=spec.get("volumeMode") == "Block",
-        fs_type=intern(csi.get("fsType", "nfs" if "nfs" in spec else "")),
+        fs_type=intern(csi.get("fsType", in_tree_share)),
         attributes={intern(k): intern(v) for k, v in csi.get("volumeAttributes", {}).items()},
         node_local="local" in spec or "hostPath" in spec or _is_bound_to_one_node(spec),
     )

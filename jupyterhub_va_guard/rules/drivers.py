@@ -12,6 +12,7 @@ ANY = "*"
 EBS = "ebs.csi.aws.com"
 GCE_PD = "pd.csi.storage.gke.io"
 AZURE_DISK = "disk.csi.azure.com"
+AZURE_FILE = "file.csi.azure.com"
 CINDER = "cinder.csi.openstack.org"
 VSPHERE = "csi.vsphere.vmware.com"
 
@@ -20,17 +21,20 @@ MIGRATED_PLUGINS = {
     "awsElasticBlockStore": EBS,
     "gcePersistentDisk": GCE_PD,
     "azureDisk": AZURE_DISK,
+    "azureFile": AZURE_FILE,
     "cinder": CINDER,
     "vsphereVolume": VSPHERE,
     "portworxVolume": "pxd.portworx.com",
 }
+# The PV field of each in-tree network filesystem that has no CSI driver, and its filesystem type.
+IN_TREE_SHARES = {"nfs": "nfs", "cephfs": "ceph", "glusterfs": "glusterfs", "quobyte": "quobyte"}
 
 
 class Storage(StrEnum):
     EXCLUSIVE = "exclusive"
     """A detach cuts the machine off from the disk."""
     NETWORK_FILESYSTEM = "network-filesystem"
-    """A server arbitrates between clients, and a detach unplugs nothing."""
+    """A server arbitrates between clients, so several machines can mount it without damage."""
     BLOCK = "block"
     """Anything else: a detach may leave the old machine writing."""
 
@@ -44,12 +48,15 @@ class Detach(StrEnum):
     MAY_NOT_FENCE = "may leave the machine connected"
     NEVER_FENCES = "leaves the machine connected"
     SHARE = "needs no fence"
+    UNEXPORTS = "can take the share away from the node"
 
     @property
     def storage(self) -> Storage:
         if self in (Detach.UNPLUGS, Detach.REVOKES, Detach.STOPS_REPLICAS):
             return Storage.EXCLUSIVE
-        return Storage.NETWORK_FILESYSTEM if self is Detach.SHARE else Storage.BLOCK
+        if self in (Detach.SHARE, Detach.UNEXPORTS):
+            return Storage.NETWORK_FILESYSTEM
+        return Storage.BLOCK
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +83,16 @@ class Driver:
     """A GitHub repository and the file that was read, unless it says otherwise."""
     when: When | None = None
     attaches_once: bool = False
-    """The back end itself refuses a second attachment."""
+    """A second attachment is refused for as long as another machine has the disk."""
     ignores_the_node: bool = False
     """A detach takes the disk from whoever has it."""
     prefixed: bool = False
     """The name also counts behind a prefix and a dot, which Rook and Manila's chart add."""
     note: str = ""
+
+    @property
+    def is_share(self) -> bool:
+        return self.detach.storage is Storage.NETWORK_FILESYSTEM
 
     def goes_by(self, name: str) -> bool:
         return self.name in (ANY, name) or (self.prefixed and name.endswith(f".{self.name}"))
@@ -90,11 +101,16 @@ class Driver:
 _DEMOCRATIC = "democratic-csi/democratic-csi src/driver/index.js"
 _EBS = "kubernetes-sigs/aws-ebs-csi-driver pkg/driver/controller.go"
 _AZURE_DISK = "kubernetes-sigs/azuredisk-csi-driver pkg/azuredisk/controllerserver.go"
+_GCE_PD = (
+    "kubernetes-sigs/gcp-compute-persistent-disk-csi-driver pkg/gce-pd-csi-driver/controller.go"
+)
 _AZURE_FILE = "kubernetes-sigs/azurefile-csi-driver pkg/azurefile/nodeserver.go"
 _VSPHERE = "kubernetes-sigs/vsphere-csi-driver pkg/csi/service/vanilla/controller.go"
 _HPE = "hpe-storage/csi-driver pkg/driver/controller_server.go"
 _POWERSTORE = "dell/csi-powerstore pkg/controller/controller.go"
 _HANDLE = "csi.volumeHandle"
+_GO_TRUE = "^(1|t|true)$"
+_SHARED_FS_TYPES = "^(nfs4?|cifs|smb3?|ceph|glusterfs|quobyte|lustre|beegfs|gpfs|wekafs)$"
 
 # The first row that fits a volume counts.
 # fmt: off
@@ -108,9 +124,10 @@ DRIVERS = (
     Driver(EBS, Detach.NEVER_FENCES, _EBS, When(_HANDLE, "^local-ebs://", "node-local volumes")),
     Driver(EBS, Detach.UNPLUGS, _EBS, attaches_once=True),
     Driver("ebs.csi.eks.amazonaws.com", Detach.UNPLUGS, "The EKS user guide; no source is public"),
-    Driver(GCE_PD, Detach.UNPLUGS,
-           "kubernetes-sigs/gcp-compute-persistent-disk-csi-driver "
-           "pkg/gce-pd-csi-driver/controller.go", attaches_once=True),
+    Driver(GCE_PD, Detach.UNPLUGS, _GCE_PD,
+           When("force-attach", "^true$", "`availability-class: regional-hard-failover`"),
+           note="An attach takes the disk from whichever machine has it"),
+    Driver(GCE_PD, Detach.UNPLUGS, _GCE_PD, attaches_once=True),
     Driver(AZURE_DISK, Detach.UNPLUGS, _AZURE_DISK,
            When("maxShares", "^(?!1$).", "`maxShares` above 1")),
     Driver(AZURE_DISK, Detach.UNPLUGS, _AZURE_DISK,
@@ -165,8 +182,12 @@ DRIVERS = (
            note="It can report success once the Node is gone"),
 
     # Storage in the cluster, and arrays
+    Driver("driver.longhorn.io", Detach.MAY_NOT_FENCE,
+           "longhorn/longhorn-manager csi/node_server.go",
+           When("migratable", _GO_TRUE, "`migratable`"),
+           note="It is a block device, though it is marked as shared, and two nodes can have it"),
     Driver("driver.longhorn.io", Detach.SHARE, "longhorn/longhorn-manager csi/controller_server.go",
-           When("share", "^true$", "ReadWriteMany, which it serves over NFS")),
+           When("share", _GO_TRUE, "ReadWriteMany, which it serves over NFS")),
     Driver("driver.longhorn.io", Detach.STOPS_REPLICAS,
            "longhorn/longhorn-manager controller/volume_controller.go"),
     Driver("rbd.csi.ceph.com", Detach.NEVER_FENCES,
@@ -182,17 +203,18 @@ DRIVERS = (
            "openebs/mayastor-control-plane "
            "control-plane/csi-driver/src/bin/controller/controller.rs",
            ignores_the_node=True, note="As of 2024"),
-    Driver("csi.trident.netapp.io", Detach.SHARE,
-           "NetApp/trident frontend/csi/controller_server.go",
-           When("protocol", "^file$", "NFS and SMB")),
+    Driver("csi.trident.netapp.io", Detach.UNEXPORTS,
+           "NetApp/trident storage_drivers/ontap/ontap_nas.go",
+           When("protocol", "^file$", "NFS and SMB"),
+           note="It does so with `autoExportPolicy`, which a PV does not show"),
     Driver("csi.trident.netapp.io", Detach.MAY_NOT_FENCE,
            "NetApp/trident storage_drivers/ontap/ontap_san.go",
            note="`ontap-san` revokes access and `solidfire-san` does not; a PV does not say which"),
     Driver("csi.hpe.com", Detach.SHARE, _HPE, When("accessProtocol", "^nfs$", "the array's NFS")),
     Driver("csi.hpe.com", Detach.MAY_NOT_FENCE, _HPE,
-           When("nfsResources", "^true$", "behind its NFS server")),
-    Driver("csi.hpe.com", Detach.REVOKES, _HPE),
-    Driver("csi-powerstore.dellemc.com", Detach.SHARE, _POWERSTORE, When(_HANDLE, "/nfs$", "NFS")),
+           note="It leaves that to the array's provider, and TrueNAS's ends no iSCSI connection"),
+    Driver("csi-powerstore.dellemc.com", Detach.UNEXPORTS, _POWERSTORE,
+           When(_HANDLE, "/nfs$", "NFS")),
     Driver("csi-powerstore.dellemc.com", Detach.REVOKES, _POWERSTORE,
            When(_HANDLE, "/scsi$", "block volumes on one array")),
     Driver("csi-powerstore.dellemc.com", Detach.MAY_NOT_FENCE, _POWERSTORE,
@@ -205,19 +227,50 @@ DRIVERS = (
     Driver("nfs.csi.ceph.com", Detach.SHARE, "ceph/ceph-csi cmd/cephcsi.go", prefixed=True),
     Driver("efs.csi.aws.com", Detach.SHARE,
            "kubernetes-sigs/aws-efs-csi-driver pkg/driver/driver.go"),
-    Driver("file.csi.azure.com", Detach.MAY_NOT_FENCE, _AZURE_FILE,
+    Driver(AZURE_FILE, Detach.MAY_NOT_FENCE, _AZURE_FILE,
            When("fsType", "^(ext[234]|xfs)$", "a disk image, by `fsType`")),
-    Driver("file.csi.azure.com", Detach.MAY_NOT_FENCE, _AZURE_FILE,
+    Driver(AZURE_FILE, Detach.MAY_NOT_FENCE, _AZURE_FILE,
            When("diskName", r"\.vhd", "a disk image, by `diskName`")),
-    Driver("file.csi.azure.com", Detach.MAY_NOT_FENCE, _AZURE_FILE,
+    Driver(AZURE_FILE, Detach.MAY_NOT_FENCE, _AZURE_FILE,
            When(_HANDLE, r"\.vhd", "a disk image, by its handle")),
-    Driver("file.csi.azure.com", Detach.SHARE, _AZURE_FILE),
+    Driver(AZURE_FILE, Detach.SHARE, _AZURE_FILE),
     Driver("filestore.csi.storage.gke.io", Detach.SHARE,
            "kubernetes-sigs/gcp-filestore-csi-driver cmd/main.go"),
     Driver("manila.csi.openstack.org", Detach.SHARE,
            "kubernetes/cloud-provider-openstack cmd/manila-csi-plugin/main.go", prefixed=True),
+    Driver("fsx.openzfs.csi.aws.com", Detach.SHARE,
+           "kubernetes-sigs/aws-fsx-openzfs-csi-driver pkg/driver/driver.go"),
+    Driver("csi-isilon.dellemc.com", Detach.UNEXPORTS, "dell/csi-powerscale service/controller.go"),
+
+    # Parallel filesystems
+    Driver("fsx.csi.aws.com", Detach.SHARE,
+           "kubernetes-sigs/aws-fsx-csi-driver pkg/driver/driver.go"),
+    Driver("azurelustre.csi.azure.com", Detach.SHARE,
+           "kubernetes-sigs/azurelustre-csi-driver pkg/azurelustre/azurelustre.go"),
+    Driver("lustre.csi.storage.gke.io", Detach.SHARE,
+           "GoogleCloudPlatform/lustre-csi-driver pkg/csi_driver/lustre_driver.go"),
+    Driver("lustre-csi.hpe.com", Detach.SHARE,
+           "HewlettPackard/lustre-csi-driver pkg/hpelustreplugin/main.go"),
+    Driver("beegfs.csi.netapp.com", Detach.SHARE,
+           "ThinkParQ/beegfs-csi-driver cmd/beegfs-csi-driver/main.go"),
+    Driver("spectrumscale.csi.ibm.com", Detach.SHARE,
+           "IBM/ibm-spectrum-scale-csi driver/csiplugin/controllerserver.go"),
+    Driver("csi.weka.io", Detach.SHARE, "weka/csi-wekafs cmd/wekafsplugin/main.go"),
+
+    # Filesystems on object storage
+    Driver("csi.juicefs.com", Detach.SHARE, "juicedata/juicefs-csi-driver pkg/config/config.go"),
+    Driver("seaweedfs-csi-driver", Detach.SHARE,
+           "seaweedfs/seaweedfs-csi-driver pkg/driver/controllerserver.go"),
+    Driver("blob.csi.azure.com", Detach.SHARE, "kubernetes-sigs/blob-csi-driver pkg/blob/blob.go"),
+    Driver("s3.csi.aws.com", Detach.SHARE, "awslabs/mountpoint-s3-csi-driver pkg/driver/driver.go"),
+    Driver("gcsfuse.csi.storage.gke.io", Detach.UNEXPORTS,
+           "GoogleCloudPlatform/gcs-fuse-csi-driver pkg/csi_driver/controller.go",
+           note="With shared mounts, a detach deletes the pod that serves the node's mount"),
+
     Driver(ANY, Detach.SHARE, "The PV itself",
-           When("csi.fsType", "^(nfs4?|cifs|smb3?|ceph)$", "an `fsType` of NFS, SMB or CephFS")),
+           When("csi.fsType", _SHARED_FS_TYPES,
+                "any PV whose `fsType` or in-tree type is NFS, SMB, CephFS, GlusterFS, Quobyte, "
+                "Lustre, BeeGFS, GPFS or WekaFS")),
 )
 # fmt: on
 
@@ -236,7 +289,7 @@ def classify(volume: Volume, policy: Policy) -> Storage:
 
 
 def attaches_only_once(volume: Volume) -> bool:
-    """Whether the back end itself refuses a second attachment, whatever Kubernetes records."""
+    """Whether a second attachment is refused, whatever Kubernetes records of the first."""
     row = _row(volume)
     return bool(row and row.attaches_once)
 
@@ -247,6 +300,12 @@ def detaches_named_node_only(volume: Volume) -> bool:
     return bool(row and not row.ignores_the_node)
 
 
+def detach_can_break_the_mount(volume: Volume) -> bool:
+    """Whether a detach can take this network filesystem from a node that still has it mounted."""
+    row = _row(volume)
+    return bool(row and row.detach is Detach.UNEXPORTS)
+
+
 def never_fences(driver: str) -> bool:
     """Whether this block driver's detach is known to leave the old machine able to write."""
     return any(row.detach is Detach.NEVER_FENCES and not row.when for row in _rows(driver))
@@ -254,7 +313,7 @@ def never_fences(driver: str) -> bool:
 
 def serves_block_devices(driver: str) -> bool:
     """Whether this driver's volumes are known to be block devices, unless a PV shows otherwise."""
-    return any(row.detach is not Detach.SHARE and not row.when for row in _rows(driver))
+    return any(not (row.is_share or row.when) for row in _rows(driver))
 
 
 def fence_text(volume: Volume) -> str:
@@ -267,7 +326,7 @@ def fence_text(volume: Volume) -> str:
 
 def _row(volume: Volume) -> Driver | None:
     for row in _rows(volume.driver or ""):
-        if volume.raw_block and row.detach is Detach.SHARE:
+        if volume.raw_block and row.is_share:
             continue
         if row.when is None or row.when.holds(volume):
             return row
