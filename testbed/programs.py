@@ -15,24 +15,43 @@ SPECS = [
     "kubernetes-helm",
     "configurable-http-proxy",
 ]
+# This release's kube-controller-manager still has the AWS provider built in.
+CLOUD_CONTROLLER_SPECS = ["kubernetes-server=1.25.3"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jupyterhub-va-guard"
-PREFIX = CACHE / f"kubernetes-{KUBERNETES}-{hashlib.sha256(str(SPECS).encode()).hexdigest()[:8]}"
+
+
+def _prefix(name, specs):
+    return CACHE / f"{name}-{hashlib.sha256(str(specs).encode()).hexdigest()[:8]}"
+
+
+PREFIX = _prefix(f"kubernetes-{KUBERNETES}", SPECS)
 BIN = PREFIX / "bin"
 
 
 async def fetch():
+    await _install(f"Kubernetes {KUBERNETES}", SPECS, PREFIX, CACHE / "lock")
+
+
+async def fetch_cloud_controller():
+    """Returns the program. It has a lock of its own, so that other test beds can start."""
+    prefix = _prefix("cloud-controller", CLOUD_CONTROLLER_SPECS)
+    await _install("a cloud controller", CLOUD_CONTROLLER_SPECS, prefix, CACHE / "cloud-lock")
+    return prefix / "bin/kube-controller-manager"
+
+
+async def _install(what, specs, prefix, lock_file):
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
+    with lock_file.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # test workers start together
-        if (PREFIX / "complete").exists():
+        if (prefix / "complete").exists():
             return
         import rattler
 
-        print(f"Fetching Kubernetes {KUBERNETES} into {PREFIX}", file=sys.stderr)
+        print(f"Fetching {what} into {prefix}", file=sys.stderr)
         machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], SPECS, virtual_packages=machine)
-        await rattler.install(records, target_prefix=PREFIX, show_progress=False)
-        (PREFIX / "complete").touch()
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+        (prefix / "complete").touch()
 
 
 def environment(kubeconfig):
@@ -40,7 +59,7 @@ def environment(kubeconfig):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("KUBERNETES_", "JUPYTERHUB_", "HELM_"))
+        if not name.startswith(("KUBERNETES_", "JUPYTERHUB_", "HELM_", "AWS_"))
         and not name.lower().endswith("_proxy")
     }
     path = os.pathsep.join([str(Path(sys.executable).parent), str(BIN), os.environ["PATH"]])
