@@ -8,9 +8,6 @@ from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
 
-import jupyterhub
-from aiohttp import web
-
 from jupyterhub_va_guard.cli import manifests as rbac
 
 from .api_proxy import ApiProxy
@@ -19,7 +16,7 @@ from .control_plane import ControlPlane
 from .fork_server import ForkServer
 from .hub import SPAWNER, Hub
 from .kubelet import QUICK_PACE, REAL_PACE
-from .processes import Process, free_port, until
+from .processes import Process, until
 from .simulated_node import SimulatedNode
 from .student import Student
 from .truth import EBS, Truth
@@ -57,7 +54,7 @@ class Bed:
             self.cluster = self._make_cluster()
             stack.push_async_callback(self.cluster.stop)
             await self.cluster.start()
-            await self._serve_as_every_users_server(stack)
+            self.server_port = self.cluster.servers.port
             self._stack = stack.pop_all()
         return self
 
@@ -161,14 +158,3 @@ class Bed:
         await self.client.delete("persistentvolumes", None)
         await self.client.delete("events", None, "default")
         await until(lambda: not cluster.node_objects, "the nodes to go")
-
-    async def _serve_as_every_users_server(self, stack):
-        async def answer(request):
-            headers = {"X-JupyterHub-Version": jupyterhub.__version__}
-            return web.Response(text="This is your (simulated) server.", headers=headers)
-
-        self.server_port = free_port()
-        runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, "127.0.0.1", self.server_port).start()

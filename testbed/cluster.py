@@ -4,9 +4,13 @@ import asyncio
 from collections import defaultdict
 
 from .client import Mirror
-from .csi import STORAGE_CLASS, Attacher, provision
+from .csi import STORAGE_CLASS, Attacher, fail_to_provision, provision
 from .lost_wakeups import LostWakeups
+from .servers import Servers
 from .truth import DRIVERS, EBS
+
+HIGH_PRIORITY = "high-priority-user"
+_PRIORITY_CLASSES = {"placeholder": -10, HIGH_PRIORITY: 10}
 
 
 class Cluster:
@@ -16,6 +20,9 @@ class Cluster:
         self.nodes = {}
         self.homes = {}
         """The driver and zone of each user's volumes."""
+        self.provisioning_errors = {}
+        """For as long as a user has one, the driver answers it in place of making a volume."""
+        self.servers = Servers()
         self.pods_on = defaultdict(dict)
         """The pods of each node's name, by UID."""
         self.in_use_at = {}
@@ -38,8 +45,10 @@ class Cluster:
             await self.client.create(
                 "csidrivers", {"metadata": {"name": driver.name}, "spec": spec}
             )
-        placeholder = {"metadata": {"name": "placeholder"}, "value": -10}
-        await self.client.create("priorityclasses", placeholder)
+        for name, value in _PRIORITY_CLASSES.items():
+            priority_class = {"metadata": {"name": name}, "value": value}
+            await self.client.create("priorityclasses", priority_class)
+        await self.servers.start()
         for mirror in (self.pods, self.node_objects, self.attachments, self.claims):
             self.run_in_background(mirror.follow())
 
@@ -47,6 +56,7 @@ class Cluster:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.servers.stop()
 
     async def add_node(self, name, zone="default", provider="aws", pace=None):
         """Under the name of a node that was removed, this is that node rebuilt.
@@ -58,8 +68,8 @@ class Cluster:
         return node
 
     def claims_of(self, pod):
-        sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
-        keys = ((pod["metadata"]["namespace"], source["claimName"]) for source in sources if source)
+        names = (_claim_name(pod, volume) for volume in pod["spec"].get("volumes", []))
+        keys = ((pod["metadata"]["namespace"], name) for name in names)
         return [self.claims[key] for key in keys if key in self.claims]
 
     def disks_of(self, pod):
@@ -120,4 +130,14 @@ class Cluster:
         if is_ours and metadata["uid"] not in self._provisioned:
             self._provisioned.add(metadata["uid"])
             user = metadata.get("annotations", {}).get("hub.jupyter.org/username")
-            self.run_in_background(provision(self, claim, *self.homes.get(user, (EBS, "default"))))
+            self.run_in_background(self._provision(claim, user))
+
+    async def _provision(self, claim, user):
+        await fail_to_provision(self, claim, lambda: self.provisioning_errors.get(user))
+        await provision(self, claim, *self.homes.get(user, (EBS, "default")))
+
+
+def _claim_name(pod, volume):
+    if "ephemeral" in volume:
+        return f"{pod['metadata']['name']}-{volume['name']}"
+    return volume.get("persistentVolumeClaim", {}).get("claimName")

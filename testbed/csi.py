@@ -7,17 +7,34 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from .client import Refused
+from .error_texts import VOLUME_IN_USE, fill_in
+from .events import Recorder, reference
 from .truth import DRIVERS, Disk
 
 STORAGE_CLASS = "testbed"
 DEADLINE_EXCEEDED = "rpc error: code = DeadlineExceeded desc = context deadline exceeded"
 _NODE_ID = "csi.alpha.kubernetes.io/node-id"
-_RETRY_SECONDS = 1
+_FIRST_RETRY_SECONDS = 1
+LONGEST_RETRY_SECONDS = 300
+"""Of external-attacher and external-provisioner, whose pause doubles after each error."""
+
+
+async def fail_to_provision(cluster, claim, error):
+    """For as long as the function `error` has one. Only Events on the claim tell."""
+    metadata, pause = claim["metadata"], _FIRST_RETRY_SECONDS
+    recorder = Recorder(cluster.client, "testbed-provisioner")
+    while (text := error()) and (metadata["namespace"], metadata["name"]) in cluster.claims:
+        cause = fill_in(text, volume=f"pvc-{metadata['uid']}")
+        message = f'failed to provision volume with StorageClass "{STORAGE_CLASS}": {cause}'
+        about = reference("PersistentVolumeClaim", metadata)
+        await recorder.record(about, "Warning", "ProvisioningFailed", message)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
 
 async def provision(cluster, claim, driver, zone):
     metadata = claim["metadata"]
-    disk = Disk(driver, handle=f"vol-{uuid.uuid4().hex[:12]}", volume=f"pvc-{metadata['uid']}")
+    disk = Disk(driver, handle=f"vol-{uuid.uuid4().hex[:17]}", volume=f"pvc-{metadata['uid']}")
     cluster.truth.disks[disk.volume] = disk
     in_zone = {"key": "testbed/zone", "operator": "In", "values": [zone]}
     spec = {
@@ -41,7 +58,7 @@ async def provision(cluster, claim, driver, zone):
 class Attacher:
     def __init__(self, cluster):
         self._cluster, self._client = cluster, cluster.client
-        self._working_on = set()
+        self._working_on, self._pauses = set(), {}
 
     def notice(self, attachment):
         name = attachment["metadata"]["name"]
@@ -62,6 +79,7 @@ class Attacher:
                 await asyncio.sleep(0.02)
         finally:
             self._working_on.discard(name)
+            self._pauses.pop(name, None)
 
     def _disk(self, attachment):
         return self._cluster.truth.disks.get(
@@ -72,7 +90,7 @@ class Attacher:
         disk = self._disk(attachment)
         if disk is None or not disk.driver.attach_required:
             return False
-        if "deletionTimestamp" in attachment["metadata"]:
+        if _is_being_deleted(attachment):
             return _finalizer(attachment) in attachment["metadata"].get("finalizers", [])
         return not attachment["status"]["attached"]
 
@@ -94,11 +112,14 @@ class Attacher:
                 "annotations": {_NODE_ID: node.machine.id},
             }
             await self._client.patch("volumeattachments", metadata["name"], {"metadata": ours})
-        await self._take_time_to_attach(attachment, disk)
-        error = disk.attach_error or node.attach_error
+        error, disk.next_attach_error = disk.next_attach_error, None
+        if not error:
+            await self._take_time_to_attach(attachment, disk)
+            error = disk.attach_error or node.attach_error
         if disk.driver.unplugs and (holders := disk.plugged_into - {node.machine}):
             error = _refusal(disk, node.machine, holders.pop())
         if error:
+            error = fill_in(error, disk.handle, disk.volume, node.machine.id)
             return await self._fail(attachment, "attachError", error)
         if node.machine.exists:
             self._cluster.truth.plug(node.machine, disk)
@@ -129,8 +150,10 @@ class Attacher:
         if error:
             return await self._fail(attachment, "detachError", error)
         await asyncio.sleep(disk.detach_seconds)
-        for loser in list(disk.plugged_into) if disk.driver.detaches_from_anyone else [machine]:
+        losers = list(disk.plugged_into) if disk.driver.detaches_from_anyone else [machine]
+        for loser in () if disk.skips_next_detach else losers:
             self._cluster.truth.unplug(loser, disk, named=machine.name)
+        disk.skips_next_detach = False
         others = [name for name in metadata["finalizers"] if name != _finalizer(attachment)]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": others}}
         await self._client.patch("volumeattachments", metadata["name"], patch)
@@ -138,7 +161,18 @@ class Attacher:
     async def _fail(self, attachment, key, message):
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         await self._set_status(attachment, {key: {"message": message, "time": now}})
-        await asyncio.sleep(_RETRY_SECONDS)
+        await self._back_off(attachment)
+
+    async def _back_off(self, attachment):
+        """The attachment's deletion is news, and ends the pause."""
+        name, disk = attachment["metadata"]["name"], self._disk(attachment)
+        pause = self._pauses.get(name, _FIRST_RETRY_SECONDS)
+        self._pauses[name] = min(2 * pause, disk.longest_retry if disk else pause)
+        for _ in range(round(pause / _FIRST_RETRY_SECONDS)):
+            await asyncio.sleep(_FIRST_RETRY_SECONDS)
+            seen = self._cluster.attachments.get(name)
+            if not seen or _is_being_deleted(seen) != _is_being_deleted(attachment):
+                return
 
     async def _set_status(self, attachment, status):
         metadata = attachment["metadata"]
@@ -147,11 +181,15 @@ class Attacher:
 
 
 def _refusal(disk, machine, holder):
-    why = "the disk is attached to another VM"
-    if key := disk.names_machines_by:
-        wanted, actual = getattr(machine, key), getattr(holder, key)
-        why = f'cannot attach volume "{disk.handle}" to "{wanted}": already attached to "{actual}"'
+    if not (key := disk.names_machines_by):
+        return VOLUME_IN_USE
+    wanted, actual = getattr(machine, key), getattr(holder, key)
+    why = f'cannot attach volume "{disk.handle}" to "{wanted}": already attached to "{actual}"'
     return f"rpc error: code = FailedPrecondition desc = {why}"
+
+
+def _is_being_deleted(attachment):
+    return "deletionTimestamp" in attachment["metadata"]
 
 
 def _finalizer(attachment):

@@ -87,7 +87,7 @@ class Kubelet:
 
     def _changed_status(self):
         node, volumes, status = self._node, self.pods.volumes, {}
-        if node.ready_condition.get("status") != str(not node.is_booting):
+        if node.ready_condition.get("status") != str(node.can_start_containers):
             status["conditions"] = [self._ready_condition()]
         if node.reports_volumes:
             in_use = volumes.in_use()
@@ -101,12 +101,13 @@ class Kubelet:
         return status
 
     def _ready_condition(self):
-        now, is_ready = timestamp(self._node.clock_skew), not self._node.is_booting
+        now, is_ready = timestamp(self._node.clock_skew), self._node.can_start_containers
+        why_not = _NO_NETWORK if self._node.is_booting else "container runtime is down"
         return {
             "type": "Ready",
             "status": str(is_ready),
             "reason": "KubeletReady" if is_ready else "KubeletNotReady",
-            "message": "kubelet is posting ready status" if is_ready else _NO_NETWORK,
+            "message": "kubelet is posting ready status" if is_ready else why_not,
             "lastHeartbeatTime": now,
             "lastTransitionTime": now,
         }

@@ -10,6 +10,7 @@ from .processes import until
 from .truth import Machine
 
 KARPENTER_FINALIZER = "karpenter.sh/termination"
+GPU = "nvidia.com/gpu"
 _serial = count(1)
 
 
@@ -83,6 +84,14 @@ class Node(ABC):
 
     async def cordon(self, on=True):
         await self._client.patch("nodes", self.name, {"spec": {"unschedulable": on}})
+
+    async def label(self, labels):
+        await self._client.patch("nodes", self.name, {"metadata": {"labels": labels}})
+
+    async def add_gpu(self):
+        """An extended resource, which a profile asks for in `extra_resource_limits`."""
+        status = {"capacity": {GPU: "1"}, "allocatable": {GPU: "1"}}
+        await self._client.patch("nodes", f"{self.name}/status", {"status": status})
 
     async def taint(self, key, effect="NoSchedule", on=True):
         while node := await self._client.get("nodes", self.name):

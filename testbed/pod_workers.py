@@ -7,19 +7,26 @@ from dataclasses import dataclass
 from time import monotonic
 
 from .client import unless_overtaken
+from .crash_loop import CrashLoop
 from .events import Recorder, reference, timestamp
+from .servers import SHARED_ADDRESS
 from .volume_manager import MountFailed, VolumeManager
 
 _WRITES_AT_ONCE = 32
 _RESYNC_SECONDS = 12
-"""A pod whose sandbox or image failed is tried again after 10 to 15 s."""
+"""A pod whose sandbox, image or container failed is tried again after 10 to 15 s."""
 
 
 @dataclass
 class _Progress:
     is_running: bool = False
     waiting_reason: str = "ContainerCreating"
+    waiting_message: str | None = None
     retry_at: float = 0
+    address: str | None = None
+    """A pod has one as soon as it has a sandbox."""
+    crash_loop: CrashLoop | None = None
+    is_crashing: bool = False
 
 
 class PodWorkers:
@@ -71,9 +78,35 @@ class PodWorkers:
         progress = self._progress.setdefault(uid, _Progress())
         if not progress.is_running:
             self._start(uid, pod, progress)
-        if progress.is_running and not _is_ready(pod):
-            self._report(pod, _status(pod, "Running", {"running": {"startedAt": self._now()}}))
-        return progress.is_running
+        if progress.is_crashing and progress.crash_loop.is_due:
+            self._go_on_crashing(pod, progress)
+        if progress.is_running:
+            self._report_running(pod, progress)
+        return progress.is_running and not progress.is_crashing
+
+    def _report_running(self, pod, progress):
+        if loop := progress.crash_loop:
+            history = {"lastState": loop.last_state, "restartCount": loop.restarts}
+            if _state(pod) != loop.state or _is_ready(pod) != ("running" in loop.state):
+                self._report(pod, _status(pod, "Running", loop.state, progress.address, **history))
+        elif not _is_ready(pod):
+            running = {"running": {"startedAt": self._now()}}
+            self._report(pod, _status(pod, "Running", running, progress.address))
+
+    def _go_on_crashing(self, pod, progress):
+        loop, error = progress.crash_loop, self._write_error(pod)
+        if "running" in loop.state and not error:
+            progress.is_crashing = False
+            self._cluster.run_in_background(self._cluster.servers.listen_on(progress.address))
+            return
+        loop.advance(error)
+        if "waiting" in loop.state:
+            name = pod["spec"]["containers"][0]["name"]
+            message = f"Back-off restarting failed container {name} in pod {loop.pod_reference}"
+            self._tell(pod, "Warning", "BackOff", message, **_in_first_container(pod))
+
+    def _write_error(self, pod):
+        return next(filter(None, (disk.write_error for disk in self._cluster.disks_of(pod))), None)
 
     def _stop(self, uid, pod):
         self._progress.pop(uid, None)
@@ -100,18 +133,31 @@ class PodWorkers:
             return self._report(pod, {"phase": "Failed", "reason": "OutOfcpu"})
         if not node.starts_pods:
             return None
-        if self._mount(uid, pod) and not node.is_booting and monotonic() >= progress.retry_at:
+        if self._mount(uid, pod) and node.can_start_containers and monotonic() >= progress.retry_at:
             progress.retry_at = monotonic() + _RESYNC_SECONDS
-            if node.is_out_of_addresses:
+            if node.is_out_of_addresses and not progress.address:
                 self._fail_sandbox(pod)
-            elif node.pull_error:
-                self._fail_pull(pod, progress)
             else:
-                progress.is_running = True
-        is_news = _waiting_reason(pod) != progress.waiting_reason
+                self._start_container(pod, progress)
+        is_news = _state(pod).get("waiting", {}).get("reason") != progress.waiting_reason
         if not progress.is_running and pod["status"]["phase"] == "Pending" and is_news:
-            waiting = {"waiting": {"reason": progress.waiting_reason}}
-            self._report(pod, _status(pod, "Pending", waiting))
+            waiting = {"reason": progress.waiting_reason, "message": progress.waiting_message}
+            self._report(pod, _status(pod, "Pending", {"waiting": waiting}, progress.address))
+
+    def _start_container(self, pod, progress):
+        if not progress.address:
+            will_crash, servers = self._write_error(pod), self._cluster.servers
+            progress.address = servers.silent_address() if will_crash else SHARED_ADDRESS
+        mounts = pod["spec"]["containers"][0].get("volumeMounts", ())
+        with_subpath = [mount for mount in mounts if "subPath" in mount]
+        if self._node.pull_error:
+            self._fail_pull(pod, progress)
+        elif self._node.subpath_fails and with_subpath:
+            self._fail_subpath(pod, progress, with_subpath[0])
+        else:
+            progress.is_running = True
+            if progress.address != SHARED_ADDRESS:
+                progress.crash_loop, progress.is_crashing = CrashLoop(pod, self._now), True
 
     def _mount(self, uid, pod):
         try:
@@ -131,8 +177,7 @@ class PodWorkers:
         self._tell(pod, "Warning", "FailedCreatePodSandBox", message)
 
     def _fail_pull(self, pod, progress):
-        container = pod["spec"]["containers"][0]
-        image, where = container["image"], {"fieldPath": f"spec.containers{{{container['name']}}}"}
+        image, where = pod["spec"]["containers"][0]["image"], _in_first_container(pod)
         if progress.waiting_reason == "ErrImagePull":
             progress.waiting_reason = "ImagePullBackOff"
             self._tell(pod, "Normal", "BackOff", f'Back-off pulling image "{image}"', **where)
@@ -142,6 +187,18 @@ class PodWorkers:
             self._tell(pod, "Normal", "Pulling", f'Pulling image "{image}"', **where)
             self._tell(pod, "Warning", "Failed", failure, **where)
         self._tell(pod, "Warning", "Failed", f"Error: {progress.waiting_reason}", **where)
+
+    def _fail_subpath(self, pod, progress, mount):
+        """The kubelet keeps the cause to its own log, since it could tell of the node's files."""
+        container, where = pod["spec"]["containers"][0], _in_first_container(pod)
+        progress.waiting_reason = "CreateContainerConfigError"
+        progress.waiting_message = (
+            f'failed to prepare subPath for volumeMount "{mount["name"]}" '
+            f'of container "{container["name"]}"'
+        )
+        present = f'Container image "{container["image"]}" already present on machine'
+        self._tell(pod, "Normal", "Pulled", present, **where)
+        self._tell(pod, "Warning", "Failed", f"Error: {progress.waiting_message}", **where)
 
     def _now(self):
         return timestamp(self._node.clock_skew)
@@ -189,18 +246,28 @@ def _is_pinned(pod):
     return any(field["operator"] == "In" for term in terms for field in term.get("matchFields", ()))
 
 
-def _waiting_reason(pod):
+def _in_first_container(pod):
+    return {"fieldPath": f"spec.containers{{{pod['spec']['containers'][0]['name']}}}"}
+
+
+def _state(pod):
     containers = pod["status"].get("containerStatuses")
-    return containers and containers[0]["state"].get("waiting", {}).get("reason")
+    return containers[0]["state"] if containers else {}
 
 
-def _status(pod, phase, state):
-    is_ready = phase == "Running"
-    conditions = {"PodScheduled": True, "ContainersReady": is_ready, "Ready": is_ready}
-    common = {"state": state, "ready": is_ready, "restartCount": 0, "imageID": ""}
+def _status(pod, phase, state, address=None, **history):
+    """With no readiness probe, a container is ready for as long as it runs."""
+    is_ready = "running" in state
+    conditions = {
+        "PodScheduled": True,
+        "PodReadyToStartContainers": bool(address),
+        "ContainersReady": is_ready,
+        "Ready": is_ready,
+    }
+    common = {"state": state, "ready": is_ready, "restartCount": 0, "imageID": "", **history}
     return {
         "phase": phase,
-        **({"podIP": "127.0.0.1"} if is_ready else {}),
+        **({"podIP": address} if address else {}),
         "conditions": [{"type": kind, "status": str(holds)} for kind, holds in conditions.items()],
         "containerStatuses": [
             {"name": container["name"], "image": container["image"], **common}

@@ -1,5 +1,7 @@
 """A simulated node: the faults that its kubelet acts out."""
 
+import asyncio
+
 from .kubelet import CPUS, Kubelet
 from .node import Node
 from .processes import until
@@ -22,6 +24,10 @@ class SimulatedNode(Node):
         """When the kubelet gives up a call to the plugin. The plugin goes on."""
         self.pull_error = None
         """Every image pull here fails with it."""
+        self.subpath_fails = False
+        """A container that mounts a subPath stays in CreateContainerConfigError."""
+        self.runtime_is_down = False
+        """The node is NotReady and starts no container. Its Lease and its mounts go on."""
         self.unstage_fails = self.unpublish_fails = self.unstage_hangs = False
         self.plugin_is_dead = self.is_out_of_addresses = self.is_booting = False
         self._kubelet = Kubelet(cluster, self)
@@ -48,6 +54,16 @@ class SimulatedNode(Node):
         """Its plugin is not registered here, so the CSINode lacks it."""
         self.drivers = self.drivers - {driver} if on else self.drivers | {driver}
         await self._client.patch("csinodes", self.name, self._csi_node())
+
+    async def be_not_ready_for(self, seconds):
+        self.runtime_is_down = True
+        await self.until_not_ready()
+        await asyncio.sleep(seconds)
+        self.runtime_is_down = False
+
+    @property
+    def can_start_containers(self):
+        return not (self.is_booting or self.runtime_is_down)
 
     def stick_unmounts(self, on=True):
         self.unstage_fails = on

@@ -110,6 +110,12 @@ async def detach_failing(student, error="rpc error: code = Internal desc = the a
     )
 
 
+async def detach_not_made(student):
+    """No attachment is left, and every other node's attach is refused."""
+    student.disk.skips_next_detach = True
+    await student.stop_and_detach()
+
+
 def let_the_first_release_count(*students):
     """Node A's next report could list a stuck volume again before the controller has acted."""
     for student in students:

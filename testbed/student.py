@@ -8,6 +8,9 @@ from kubespawner.slugs import safe_slug
 from .hub import IMAGE, server_path
 from .processes import PATIENCE, until
 
+WITH_SUBPATH = {"volume_mounts": [{"name": "home", "mountPath": "/home/jovyan", "subPath": "home"}]}
+"""Traits for a spawn."""
+
 
 class Student:
     def __init__(self, bed, hub, name, zone):
@@ -25,6 +28,10 @@ class Student:
         assert first.succeeded, first.messages
         await self.a.taint("testbed/second-choice", "PreferNoSchedule")
         self.b = await self._cluster.add_node(f"{self.zone}-b", self.zone, **nodes or {})
+
+    async def add_node(self, letter):
+        """One more that the user's volume can reach."""
+        return await self._cluster.add_node(f"{self.zone}-{letter}", self.zone)
 
     async def begin_spawn(self, server="", **traits):
         return await self.hub.begin_spawn(self.name, server, **traits)
@@ -113,14 +120,23 @@ class Student:
 
     async def create_claim(self, name):
         """As KubeSpawner would for this user."""
-        metadata = {"name": name, "annotations": {"hub.jupyter.org/username": self.name}}
+        await self._client.create("persistentvolumeclaims", self._claim(name=name), self.namespace)
+
+    @property
+    def with_ephemeral_volume(self):
+        """Traits for a spawn whose pod has a generic ephemeral volume beside the home."""
+        home = {"name": "home", "persistentVolumeClaim": {"claimName": self.claim}}
+        scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": self._claim()}}
+        return {"volumes": [home, scratch]}
+
+    def _claim(self, **metadata):
+        metadata["annotations"] = {"hub.jupyter.org/username": self.name}
         spec = {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": "1Gi"}},
             "storageClassName": "testbed",
         }
-        claim = {"metadata": metadata, "spec": spec}
-        await self._client.create("persistentvolumeclaims", claim, self.namespace)
+        return {"metadata": metadata, "spec": spec}
 
     async def open_viewer(self, node, wait=True):
         """Another program with the claim open. With no node, it is left unscheduled."""

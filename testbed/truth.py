@@ -49,10 +49,20 @@ class Disk:
     detach_seconds: float = 0.5
     attach_error: str | None = None
     detach_error: str | None = None
+    next_attach_error: str | None = None
+    """The next attach fails with it at once. The error stands while the retry takes its time."""
+    skips_next_detach: bool = False
+    """The driver reports that detach as done, and the disk stays where it is."""
+    longest_retry: float = 1
+    """external-attacher's pause after an error doubles from 1 s up to this. Really it is 300."""
     attach_timeout: float = 15
     """When external-attacher gives up a call and records an error. The attach goes on."""
     mount_seconds: float = 0
     """On simulated nodes."""
+    mount_error: str | None = None
+    """Every simulated node that has yet to mount the disk fails with it."""
+    write_error: int | None = None
+    """The errno with which a server crashes, on a simulated node, soon after it has started."""
     names_machines_by: str | None = None
     """How a refused attach says who has the disk: by "id", by "name", or not at all."""
 

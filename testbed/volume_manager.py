@@ -91,6 +91,8 @@ class VolumeManager:
         if disk in self._unstaging_since:
             return self._wait_for_call(disk, self._unstaging_since[disk], _aborted(disk))
         if disk not in self._mounts:
+            if disk.mount_error:
+                self._fail(disk, disk.mount_error)
             began = self._staging_since.setdefault(disk, now)
             if now - began < disk.mount_seconds:
                 error = _aborted(disk) if disk in self._retries else DEADLINE_EXCEEDED

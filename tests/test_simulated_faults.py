@@ -1,16 +1,24 @@
 """The simulated faults show in the API as upstream's do. No guard runs here."""
 
 import asyncio
+import json
 from datetime import UTC, datetime
+from time import monotonic
 
+import aiohttp
 import pytest
 
+from testbed import error_texts
 from testbed import situations as s
+from testbed.cluster import HIGH_PRIORITY
+from testbed.csi import LONGEST_RETRY_SECONDS
 from testbed.hub import PLAIN
-from testbed.kubelet import REAL_PACE
-from testbed.node import KARPENTER_FINALIZER
+from testbed.kubelet import CPUS, REAL_PACE
+from testbed.late_watch import LateWatch
+from testbed.node import GPU, KARPENTER_FINALIZER
 from testbed.processes import until
 from testbed.simulated_node import DEVICE_NOT_FOUND
+from testbed.student import WITH_SUBPATH
 from testbed.truth import EBS, LONGHORN, LOST_WRITES, PULLED, SCALEWAY
 
 
@@ -35,11 +43,22 @@ async def until_event(student, reason, words, count=1):
     return await until(find, f"{reason}: {words}")
 
 
-async def until_attach_error(student):
-    def error():
-        return student.attachments.get(student.b.name, {}).get("status", {}).get("attachError")
+def attach_error(student):
+    return student.attachments.get(student.b.name, {}).get("status", {}).get("attachError")
 
-    return (await until(error, "an attach error"))["message"]
+
+async def until_attach_error(student):
+    return (await until(lambda: attach_error(student), "an attach error"))["message"]
+
+
+async def until_container(student, state):
+    """Returns the status of the server's container, once it is in that state."""
+
+    def find():
+        statuses = student.pod()["status"].get("containerStatuses", ()) if student.pod() else ()
+        return next((status for status in statuses if state in str(status["state"])), None)
+
+    return await until(find, f"the container to be {state}")
 
 
 async def test_failing_mount_repeats_one_event(student):
@@ -126,6 +145,152 @@ async def test_attach_error_names_a_holder_that_no_attachment_shows(student, nam
     assert (student.a.machine.id in error) == (named_by == "id")
     assert (student.a.name in error) == (named_by == "name")
     assert list(student.attachments) == [student.b.name]
+
+
+async def test_detach_that_is_not_made_is_told_late_in_ever_new_and_rarer_errors(bed, hub):
+    student = await bed.student(hub)
+    student.disk.longest_retry = LONGEST_RETRY_SECONDS
+    await s.detach_not_made(student)
+    await student.begin_spawn()
+    errors = {}
+
+    def has_failed_four_times():
+        if error := attach_error(student):
+            errors[error["message"]] = datetime.fromisoformat(error["time"])
+        return len(errors) >= 4
+
+    await until(has_failed_four_times, "four attach errors")
+
+    for text in errors:
+        assert "code = Internal" in text and text.index("is already attached to an instance") > 300
+        assert student.b.machine.id in text and student.a.machine.id not in text
+    assert (max(errors.values()) - min(errors.values())).total_seconds() >= 1 + 2 + 4
+    await student.stop()
+    await student.b.cordon()
+    assert (await student.spawn()).succeeded
+
+
+async def test_one_attach_error_stands_unchanged_through_a_slow_retry(student):
+    student.disk.next_attach_error, student.disk.attach_seconds = error_texts.ATTACHMENT_LIMIT, 4
+    spawn = await student.begin_spawn()
+    seen = []
+
+    def is_attached():
+        seen.append(attach_error(student))
+        return student.disk.plugged_into
+
+    await until(is_attached, "the retry to end")
+
+    errors = list(filter(None, seen))
+    assert len(errors) > 1 and all(error == errors[0] for error in errors)
+    assert (await spawn).succeeded and not attach_error(student)
+
+
+async def test_corrupt_filesystem_fails_the_mount(student):
+    student.disk.mount_error = error_texts.CORRUPT_FILESYSTEM
+    await student.begin_spawn()
+
+    await until_event(student, "FailedMount", "RUN fsck MANUALLY", count=2)
+
+
+async def test_subpath_fails_after_the_sandbox_is_up(student):
+    student.b.subpath_fails = True
+    await student.begin_spawn(**WITH_SUBPATH)
+
+    container = await until_container(student, "CreateContainerConfigError")
+
+    assert 'subPath for volumeMount "home"' in container["state"]["waiting"]["message"]
+    assert student.pod()["status"]["podIP"] and student.b.has_mounted(student.disk)
+    await until_event(student, "Failed", "Error: failed to prepare subPath")
+
+
+async def test_server_crashes_and_restarts_while_it_cannot_write_to_its_home(bed, hub):
+    async def crash(**traits):
+        student = await bed.student(hub)
+        await s.clean_stop(student)
+        student.disk.write_error = error_texts.HOME_FULL
+        spawn = await student.begin_spawn(**traits)
+        container = await until_container(student, "CrashLoopBackOff")
+        assert container["restartCount"] >= 1 and student.pod()["status"]["phase"] == "Running"
+        return student, spawn, container["lastState"]["terminated"]
+
+    async def for_good():
+        _, spawn, ending = await crash(http_timeout=15)
+        assert ending["exitCode"] == 1 and "message" not in ending
+        assert "didn't respond in 15 seconds" in (await spawn).failure
+
+    async def until_room_is_made():
+        policy = {"terminationMessagePolicy": "FallbackToLogsOnError"}
+        student, spawn, ending = await crash(http_timeout=100, extra_container_config=policy)
+        assert "OSError: [Errno 28] No space left on device" in ending["message"]
+        student.disk.write_error = None
+        assert (await spawn).succeeded
+
+    await asyncio.gather(for_good(), until_room_is_made())
+
+
+async def test_only_events_on_the_claim_tell_of_the_clouds_quota(bed, hub):
+    student = await bed.new_student(hub)
+    await student.add_node("a")
+    bed.cluster.provisioning_errors[student.name] = error_texts.VOLUME_QUOTA
+    spawn = await student.begin_spawn()
+    selector = f"involvedObject.name={student.claim},reason=ProvisioningFailed"
+
+    await spawn.until_it_says("unbound immediate PersistentVolumeClaims")
+    events = await until(lambda: bed.client.list("events", fieldSelector=selector), "an Event")
+
+    assert "VolumeLimitExceeded" in events[0]["message"]
+    assert "VolumeLimitExceeded" not in str([student.pod(), spawn.messages])
+    del bed.cluster.provisioning_errors[student.name]
+    assert (await spawn).succeeded
+
+
+async def test_ephemeral_volume_comes_and_goes_with_its_pod(bed, student):
+    assert (await student.spawn(**student.with_ephemeral_volume)).succeeded
+    home, scratch = bed.cluster.disks_of(student.pod())
+    assert student.b.has_mounted(home) and student.b.has_mounted(scratch)
+    claim = student.namespace, f"{student.pod()['metadata']['name']}-scratch"
+
+    await student.stop()
+
+    await until(lambda: claim not in bed.cluster.claims, "the ephemeral claim to go")
+
+
+async def test_user_of_high_priority_preempts_on_the_only_node_with_a_gpu(bed, student):
+    await student.a.add_gpu()
+    await student.a.fill()
+    profile = {"extra_resource_limits": {GPU: "1"}, "cpu_guarantee": CPUS / 2}
+
+    spawn = await student.spawn(priority_class_name=HIGH_PRIORITY, **profile)
+
+    assert spawn.succeeded and student.node() is student.a
+    assert ("default", f"filler-{student.a.name}") not in bed.cluster.pods
+
+
+async def test_mount_outlasts_a_few_seconds_of_not_ready(student):
+    student.disk.mount_seconds = 4
+    spawn = await student.begin_spawn()
+    await until(lambda: student.disk.plugged_into, "the attach")
+
+    await student.b.be_not_ready_for(2)
+
+    assert (await spawn).succeeded and student.node() is student.b
+
+
+async def test_late_watch_holds_back_the_news_of_one_pod(bed, own_hub):
+    hub = await own_hub(PLAIN, rights=None, proxied=True)
+    hub.proxy.interfere = watch = LateWatch(hub.proxy)
+    watch.delays["late"] = 3
+    url = f"{hub.proxy.url}/api/v1/namespaces/{hub.namespace}/pods?watch=true&resourceVersion=0"
+    headers = {"Authorization": f"Bearer {await bed.control_plane.token(hub.namespace, 'hub')}"}
+    spec = {"containers": [{"name": "main", "image": "none"}], "schedulerName": "none"}
+
+    async with aiohttp.request("GET", url, headers=headers) as response:
+        began = monotonic()
+        await bed.client.create("pods", {"metadata": {"name": "late"}, "spec": spec}, hub.namespace)
+        news = json.loads(await response.content.readline())
+
+    assert monotonic() - began >= 3 and news["object"]["metadata"]["name"] == "late"
 
 
 async def test_scaleway_detaches_from_whoever_has_the_disk(bed, hub):
