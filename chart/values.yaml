@@ -10,6 +10,10 @@ shareDrivers: []
 forceDrivers: []
 forceAfter:
 
+# Whom users should tell when their files are stuck, as it fits after "please tell",
+# such as: the help desk (help@uni.edu)
+contact: ""
+
 # The hub's service account.
 serviceAccount: hub
 

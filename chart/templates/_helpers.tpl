@@ -11,13 +11,16 @@
 {{- with .Values.shareDrivers }}
 {{- $_ := set $options "share_drivers" . }}
 {{- end }}
+{{- with .Values.contact }}
+{{- $_ := set $options "contact" . }}
+{{- end }}
 {{- toJson $options }}
 {{- end }}
 
 {{- /* JSON: the files of the package by path, as pip would install them. */}}
 {{- define "va-guard.package" -}}
 {{- $files := dict }}
-{{- range $path, $_ := .Files.Glob "jupyterhub_va_guard/**.py" }}
+{{- range $path, $_ := .Files.Glob "jupyterhub_va_guard/**.{py,html,css,js}" }}
 {{- $_ := set $files $path ($.Files.Get $path) }}
 {{- end }}
 {{- if not $files }}

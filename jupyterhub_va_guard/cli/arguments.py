@@ -1,7 +1,9 @@
 """The command line. Each verb is the function of that name, in the module of that name."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from datetime import datetime
 from math import inf, nan
 from typing import NoReturn, TypeVar
 
@@ -20,12 +22,13 @@ T = TypeVar("T")
 VERBS = {
     "status": "list every attached claim, with problems first and by node",
     "explain": "show why a volume is stuck or a server did not start, and the next step",
+    "history": "sum up and list past stuck volumes and troubled spawns, and what the guard did",
     "sweep": "repair all that the rules prove safe",
     "release": "free a volume, or all on a node, on your word, where there is no proof",
     "doctor": "check that the guard runs, and its rights, policies and drivers",
     "rbac": "print the rights and policies, for `kubectl apply -f -`",
 }
-_ONLY_READ = ("status", "explain", "doctor")
+_ONLY_READ = ("status", "explain", "history", "doctor")
 _TAKE_A_VALUE = (
     *("-n", "--namespace", "-o", "--output"),
     *("--context", "--kubeconfig", "--user-namespace-prefix"),
@@ -84,8 +87,11 @@ def parser() -> ArgumentParser:
         _add_scope(verb, name)
         if name != "rbac":
             _add_cluster(verb)
+        if name not in ("rbac", "history"):
+            _add_options(verb)
     for name in ("explain", "release"):
         verbs[name].add_argument("target", nargs="+", metavar="TARGET", help=_TARGETS)
+    _add_history(verbs["history"])
     _add_sweep(verbs["sweep"])
     _add_release(verbs["release"])
     _add_accounts(verbs["doctor"], "the running hub's, or else hub", "the running guard's")
@@ -122,6 +128,9 @@ def _add_scope(verb: ArgumentParser, name: str) -> None:
 def _add_cluster(verb: ArgumentParser) -> None:
     verb.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
     verb.add_argument("--context", metavar="NAME", help="as for kubectl")
+
+
+def _add_options(verb: ArgumentParser) -> None:
     for name, parse_names in (
         ("exclusive", parse_exclusive_drivers),
         ("share", parse_share_drivers),
@@ -139,6 +148,22 @@ def _add_cluster(verb: ArgumentParser) -> None:
         type=_checked(parse_seconds),
         metavar="TIME",
         help="as c.VAGuard.force_after",
+    )
+
+
+def _add_history(verb: ArgumentParser) -> None:
+    verb.set_defaults(
+        exclusive_drivers=None, share_drivers=None, force_drivers=None, force_after=None
+    )
+    verb.add_argument(
+        "target", nargs="*", metavar="TARGET", help="only this user, server, claim, PV or node"
+    )
+    verb.add_argument(
+        "--since",
+        type=_checked(_time_or_date),
+        default="30d",
+        metavar="TIME",
+        help="how far back, such as 12h, 7d, 2w or 2027-01-31 (default: 30d)",
     )
 
 
@@ -209,6 +234,18 @@ def _some_time(text: str) -> float:
     if (seconds := parse_seconds(text)) == 0:
         raise ValueError("must be more than zero")
     return seconds
+
+
+def _time_or_date(text: str) -> float | datetime:
+    """A date with no zone is in this machine's."""
+    if weeks := re.fullmatch(r"(\d+) *w(?:eeks?)?", text.strip().lower()):
+        text = f"{7 * int(weeks[1])}d"
+    try:
+        return datetime.fromisoformat(text).astimezone() if "-" in text else _some_time(text)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"must be a time such as 12h or 30d, or a date such as 2027-01-31, not {text!r}"
+        ) from None
 
 
 def _rate(text: str) -> float:

@@ -6,16 +6,19 @@ from ..kube.api import Json, together
 from ..rules import for_admins
 from ..rules.decision import Mode, Reason
 from ..rules.for_admins import Step, printable
+from ..rules.incidents import Incident
 from .evidence import evidence
+from .history import print_incidents, read_past
 from .hubs import hubs_to_show
-from .session import Session
+from .session import Session, unless_forbidden
 from .story import Story, story_of
-from .survey import Entry, survey
+from .survey import Entry, Survey, survey
 from .target import Target, find
-from .terminal import RED, Exit, print_table
+from .terminal import RED, Exit, note, print_table
 from .verdict import State, Verdict
 
 _LATEST_EVENTS = 12
+_LATEST_INCIDENTS = 5
 _THE_PODS_OWN = (
     Reason.UNSCHEDULABLE,
     Reason.MOUNT_FAILING,
@@ -33,17 +36,42 @@ async def explain(session: Session) -> Exit:
         stories = await together(story_of(entry, seen.parts.cache) for entry in target.entries)
     told = list(filter(None, stories))
     steps = _steps_for_node(target) if target.node else _steps(target.verdicts, told)
+    past = await _past_of(target, seen)
     if session.wants_data:
         items = [_as_json(*pair) for pair in zip(target.entries, stories, strict=True)]
         to_do = [{"first": s.first or None, "run": session.to_paste(s.command)} for s in steps]
-        session.print_data({"items": items, "next": to_do})
+        history = None if past is None else [each.as_json() for each in past]
+        session.print_data({"items": items, "next": to_do, "history": history})
         return Exit.OK
     print(evidence(target, seen))
     if told:
         _print_stories(told, session)
+    if past:
+        _print_past(past, session)
     is_waiting = any(story.obstacles for story in told)
     _print_outlook(target.verdicts, steps, session, is_waiting=is_waiting)
     return Exit.OK
+
+
+async def _past_of(target: Target, seen: Survey) -> list[Incident] | None:
+    """Newest first. None if the record may not be read."""
+    claims = {entry.claim.uid: entry.claim for entry in seen.entries}
+    if (past := await unless_forbidden(read_past(seen.hubs, claims))) is None:
+        return None
+    for error in past.errors:
+        note(f"va-guard: {printable(error)}")
+    if target.node:
+        return [each for each in past.incidents if each.node == target.node]
+    own = {entry.claim.uid for entry in target.entries}
+    return [each for each in past.incidents if each.claim_uid in own]
+
+
+def _print_past(past: Sequence[Incident], session: Session) -> None:
+    latest = past if session.args.output == "wide" else past[:_LATEST_INCIDENTS]
+    print("\nOn the record:")
+    print_incidents(latest, session)
+    if earlier := len(past) - len(latest):
+        print(f"-o wide and `va-guard history` show {earlier} more.")
 
 
 def _steps(verdicts: Sequence[Verdict], stories: Sequence[Story] = ()) -> list[Step]:

@@ -5,11 +5,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from ..controller.assembly import Assembly
+from ..controller.recorder import Recorder
+from ..kube import rights
 from ..rules import timings
+from ..rules.decision import Mode
+from ..rules.for_admins import printable
+from .terminal import note
 
 
 @asynccontextmanager
-async def running(parts: Assembly, resync: float = timings.RESYNC) -> AsyncIterator[None]:
+async def running(
+    parts: Assembly, resync: float = timings.RESYNC, *, for_good: bool = False
+) -> AsyncIterator[None]:
+    """What it repairs goes on the sweep's record. A dry run writes none."""
+    recorder = Recorder(parts, rights.SWEEP_RECORD) if parts.mode is Mode.REPAIR else None
+    recording = asyncio.create_task(recorder.run()) if recorder and for_good else None
     task = asyncio.create_task(parts.run(resync))
     command = asyncio.current_task()
     assert command is not None
@@ -21,6 +31,23 @@ async def running(parts: Assembly, resync: float = timings.RESYNC) -> AsyncItera
         with suppress(TimeoutError):
             async with asyncio.timeout(timings.REACTION):
                 await parts.reports.flush()
+        if recording:
+            recording.cancel()
+            await asyncio.wait([recording])
+        elif recorder:
+            await _record_what_was_done(parts, recorder)
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
+
+
+async def _record_what_was_done(parts: Assembly, recorder: Recorder) -> None:
+    """A command that ends records its own writes, and leaves other troubles to the guards."""
+    ledger = parts.reports.ledger
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timings.GLANCE):
+            await parts.controller.until_up_to_date()
+    parts.reports.volumes.leave()
+    ledger.unwritten = {key: each for key, each in ledger.unwritten.items() if each.actions}
+    parts.on_failure = lambda _, error: note(f"This is not on the record: {printable(str(error))}")
+    await recorder.finish()

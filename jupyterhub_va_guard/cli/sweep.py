@@ -84,6 +84,8 @@ async def _run_for_good(seen: Survey, session: Session) -> None:
         status = error.status if isinstance(error, ApiError) else None
         if stage == "startup" and status == 403:
             note("This account may not write the sweep's Lease, so the hub will not know of it.")
+        elif stage == "record" and status == 403:
+            note("This account may not write the sweep's record, so `history` will lack its part.")
         else:
             parts.reports.fault(stage, error)
         if status == 401:
@@ -100,7 +102,9 @@ async def _run_for_good(seen: Survey, session: Session) -> None:
             await stack.enter_async_context(
                 serving(args.metrics_address, args.metrics_port, seen.registry, is_healthy)
             )
-        await stack.enter_async_context(running(parts, max(args.every, timings.GLANCE)))
+        await stack.enter_async_context(
+            running(parts, max(args.every, timings.GLANCE), for_good=True)
+        )
         if args.apply:  # a dry run must not take the Lease of a sweep that repairs
             user_name = await unless_forbidden(rights.own_user_name(session.api))
             saying = parts.keep_saying_that_it_runs(rights.SWEEP_LEASE, user_name=user_name)

@@ -45,12 +45,20 @@ def usual_pod_name(claim: Claim) -> str:
     return f"jupyter-{claim.name.removeprefix('claim-')}"
 
 
-async def find(seen: Survey, typed: str) -> Target:
-    """Raises Failure if nothing fits."""
+def split_kind(typed: str) -> tuple[str | None, str]:
+    """The kind, if one of kubectl's spellings names it, and the rest without quotes."""
     typed = typed.strip().strip("\"'")
     first, _, rest = typed.partition("/")
     kind = _KINDS.get(first.lower().removesuffix(".storage.k8s.io")) if rest else None
-    found = _of_kind(seen, kind, rest.strip("\"'")) if kind else _of_any_kind(seen, typed)
+    return kind, rest.strip("\"'") if kind else typed
+
+
+async def find(seen: Survey, typed: str) -> Target:
+    """Raises Failure if nothing fits."""
+    kind, name = split_kind(typed)
+    typed = typed.strip().strip("\"'")
+    first, _, rest = typed.partition("/")
+    found = _of_kind(seen, kind, name) if kind else _of_any_kind(seen, typed)
     if found:
         return found
     # A user may be called "node", but a misspelt node must not be taken for that user.

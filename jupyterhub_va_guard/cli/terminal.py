@@ -11,6 +11,7 @@ from enum import IntEnum
 import yaml
 
 from ..rules.for_admins import printable
+from ..rules.incidents import count as count
 
 RED, GREEN, YELLOW = "31", "32", "33"
 
@@ -95,7 +96,3 @@ def age(time: timedelta) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length}{unit}"
     return f"{seconds}s"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + "s" * (number != 1)

@@ -12,7 +12,11 @@ from .queue import now
 from .status import Status
 
 BUCKETS = (0.5, 1, 2.5, 5, 10, 15, 30, 60, 120, 300, 600)
-_STAGES = ("options", "startup", "watch", "repair", "spawn", "stop", "poll")
+_STAGES = ("options", "startup", "watch", "repair", "spawn", "stop", "poll", "record", "page")
+
+
+def needs_an_admin_now(status: Status) -> bool:
+    return status.decision.needs_an_admin and now() - status.since >= timings.SETTLE
 
 
 class Metrics(Collector):
@@ -38,6 +42,11 @@ class Metrics(Collector):
             "Volumes that stayed attached after a stop, beyond repair",
             registry=registry,
         )
+        self.freed_volumes = Counter(
+            f"{prefix}_freed_volumes",
+            "Stuck volumes that left their node after this process had released them",
+            registry=registry,
+        )
         self.errors = Counter(
             f"{prefix}_errors", "Failures of the guard itself", ["stage"], registry=registry
         )
@@ -61,9 +70,8 @@ class Metrics(Collector):
 
         ages: dict[str, list[float]] = {reason: [] for reason in sorted(NEEDS_AN_ADMIN)}
         for status in self.statuses():
-            age = now() - status.since
-            if status.decision.needs_an_admin and age >= timings.SETTLE:
-                ages[status.decision.reason].append(age)
+            if needs_an_admin_now(status):
+                ages[status.decision.reason].append(now() - status.since)
         text = "1 while the controller runs and can read the cluster. The mode is `off` if it is"
         yield gauge("up", text, "mode", {self.mode: self.is_up()})
         counts = {reason: float(len(each)) for reason, each in ages.items()}

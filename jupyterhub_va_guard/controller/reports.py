@@ -13,9 +13,12 @@ from ..rules import for_admins, timings
 from ..rules.decision import Action, Decision
 from ..rules.facts import Case, Claim, Pod
 from ..rules.for_admins import log_line
+from ..rules.record import Unreadable
+from .ledger import Ledger
 from .metrics import Metrics
 from .queue import now
 from .status import Status
+from .volume_incidents import VolumeIncidents
 
 _EVENT_WRITERS = 2
 
@@ -26,6 +29,8 @@ class Reports:
     ) -> None:
         """With no `writer` it only observes: there are no Events, and verbs begin with would-."""
         self.log, self.metrics = log, metrics
+        self.ledger = Ledger()
+        self.volumes = VolumeIncidents(self.ledger, cache, metrics)
         self.on_write: Callable[[Status, Case, Decision], None] = lambda *_: None
         self._cache, self._writer = cache, writer
         self._events = asyncio.Queue[Callable[[], Awaitable[None]]]()
@@ -42,10 +47,13 @@ class Reports:
 
     # Attachments
 
-    def decided(self, case: Case, decision: Decision, user: str | None = None) -> None:
+    def decided(
+        self, case: Case, decision: Decision, user: str | None = None, **more: object
+    ) -> None:
         """A pin, a wait, or a write in mode observe."""
         verb = self._count(decision)
-        self._about(verb, case, decision, user, bool(decision.write) or decision.needs_an_admin)
+        warn = bool(decision.write) or decision.needs_an_admin
+        self._about(verb, case, decision, user, warn, **more)
 
     def would_write(self, status: Status) -> None:
         if self._is_news(status, (status.intent.reason, status.intent.write)):
@@ -62,6 +70,7 @@ class Reports:
     ) -> None:
         case, confirmed = case or status.case, "by-watch" if seen_by_watch else None
         status.told.add("write")
+        self.volumes.wrote(status, decision)
         self._about(self._count(decision), case, decision, status.user, True, confirmed=confirmed)
         if decision.action is Action.RELEASE:
             text = for_admins.event_about("Released", case, decision)
@@ -83,11 +92,13 @@ class Reports:
             self._about("leak", case, decision, status.user, True)
             text = for_admins.event_about("A stop did not free", case, decision)
             self.event(case.volume.claim, "VolumeLeaked", case.attachment.uid, text)
+        self.volumes.review(status)
 
     def closed(self, status: Status, is_detached: bool) -> None:
         case, seconds = status.case, now() - status.since
         if is_detached and status.began_with_a_stop and status.unused_since is not None:
             self.metrics.detach_duration.observe(now() - status.unused_since)
+        self.volumes.closed(status, is_detached)
         if not status.told:
             return
         outcome = "detached" if is_detached else "in-use"
@@ -112,6 +123,8 @@ class Reports:
         self._maybe_removed.pop(pod.uid, None)
         if self._cache.pods.get((pod.namespace, pod.name)):
             self._removed.add(pod.uid)
+        if self._writer:
+            self.volumes.removed_server(pod, decision)
         self._about_server(self._count(decision), pod, decision, **more)
 
     def unconfirmed_removal(self, pod: Pod, decision: Decision, error: ApiError) -> None:
@@ -148,7 +161,7 @@ class Reports:
             self._faults[kind] = now()
             cause = "the API server was too slow" if isinstance(error, TimeoutError) else error
             line = log_line("error", stage=stage, user=user, **more, error=cause)
-            is_bug = not isinstance(error, ApiError | OddObject | TimeoutError)
+            is_bug = not isinstance(error, ApiError | OddObject | TimeoutError | Unreadable)
             self.log.warning("%s", line, exc_info=error if is_bug else None)
 
     def event(

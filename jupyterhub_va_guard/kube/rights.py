@@ -24,6 +24,9 @@ from .api import (
 
 HUB_LEASE = "va-guard-hub"
 SWEEP_LEASE = "va-guard-sweep"
+HUB_RECORD = "va-guard-history-hub"
+SWEEP_RECORD = "va-guard-history-sweep"
+CONFIG_MAPS = Kind("", "configmaps", namespaced=True)
 CLOUD_EVENT_NAMESPACE = "default"
 """Where Kubernetes keeps the Events about Nodes."""
 LABEL_VALUE = "writing"
@@ -90,7 +93,13 @@ FROM_KUBESPAWNER = (
 
 _REPAIRS = tuple(right for right in FOR_WRITE.values() if right not in FROM_KUBESPAWNER)
 # A server-side apply, unlike a POST, names the object that it creates, so RBAC can limit it.
-_OBSERVE = (*READS, *_may("create patch", LEASES, name=HUB_LEASE))
+# The name matters most for ConfigMaps, since the chart's holds the sweep's code.
+_OBSERVE = (
+    *READS,
+    *_may("create patch", LEASES, name=HUB_LEASE),
+    *_may("get create patch", CONFIG_MAPS, name=HUB_RECORD),
+    *_may("get list watch", CONFIG_MAPS, name=SWEEP_RECORD),
+)
 FOR_MODE = {
     "observe": _OBSERVE,
     "pin": (*_OBSERVE, CREATE_EVENTS),
@@ -100,6 +109,7 @@ FOR_MODE = {
 FOR_SWEEP = (
     *READS,
     *_may("create patch", LEASES, name=SWEEP_LEASE),
+    *_may("get create patch", CONFIG_MAPS, name=SWEEP_RECORD),
     *FROM_KUBESPAWNER,
     CREATE_EVENTS,
     *_REPAIRS,
