@@ -139,6 +139,11 @@ class Hub:
         self.process.start()
         await self.process.until_ready(self._is_ready)
 
+    async def shut_down(self):
+        """In order, as on a SIGTERM."""
+        await self.api("POST", "/shutdown", {"servers": False, "proxy": False})
+        await until(lambda: not self.process.is_running, "the hub to stop")
+
     async def _is_ready(self):
         try:
             async with self.session.get("/hub/api/user") as response:
@@ -242,14 +247,41 @@ class Hub:
         await until(is_idle, "the guard's tasks to end", timeout)
 
     def requests(self, since=0, guard_only=False):
-        """This hub's entries in the API server's audit log, but for the guard's heartbeat."""
+        """This hub's entries in the API server's audit log, but for its Lease and its record."""
         return [
             entry
-            for entry in self._bed.control_plane.audit(since)
-            if entry["user"]["username"] == f"system:serviceaccount:{self.namespace}:hub"
-            and (entry.get("userAgent") == "va-guard" or not guard_only)
+            for entry in self._audit(since)
+            if (entry.get("userAgent") == "va-guard" or not guard_only)
             and entry["objectRef"].get("name") != "va-guard-hub"
+            and entry["objectRef"]["resource"] != "configmaps"
         ]
+
+    def record_requests(self, since=0):
+        """The verb of each request about the record."""
+        about_it = (e for e in self._audit(since) if e["objectRef"]["resource"] == "configmaps")
+        return [entry["verb"] for entry in about_it]
+
+    def _audit(self, since):
+        account = f"system:serviceaccount:{self.namespace}:hub"
+        return [e for e in self._bed.control_plane.audit(since) if e["user"]["username"] == account]
+
+    async def history(self, *arguments):
+        """What `va-guard history -o json` gives the cluster's admin."""
+        words = ["va-guard", "history", "--namespace", self.namespace, "-o", "json", *arguments]
+        return json.loads((await self._bed.control_plane.run(*words)).stdout)
+
+    async def until_recorded(self, fits, what):
+        """`fits` is given the record's entries. Returns `history`'s answer."""
+
+        async def is_so():
+            # The command takes a second of CPU time, so it runs only when there is news.
+            stored = await self._bed.client.list("configmaps", self.namespace)
+            if (versions := [each["metadata"]["resourceVersion"] for each in stored]) != seen:
+                seen[:] = versions
+                return fits((answer := await self.history())["items"]) and answer
+
+        seen = []
+        return await until(is_so, f"the record to have {what}")
 
     async def until_watching(self):
         """Until the guard has read the cluster."""

@@ -299,6 +299,7 @@ async def test_wrapper_chart_installs_a_release_by_the_guides_dependency(
     header = "apiVersion: v2\nname: wrapper\nversion: 1.0.0\n"
     (wrapper / "Chart.yaml").write_text(header + dependency.replace(GITHUB, releases.url))
     values = {"mode": "pin", "forceDrivers": [RBD.name], "forceAfter": "2m"}
+    values["contact"] = 'the "help desk" <help@uni.edu>'
     values["sweep"] = {"enabled": True, "exclusiveDrivers": ["disk.example.com"]}
     (wrapper / "values.yaml").write_text(json.dumps({"va-guard": values}))
 
@@ -314,6 +315,7 @@ async def test_wrapper_chart_installs_a_release_by_the_guides_dependency(
     assert sweeps["force_drivers"] == hubs["force_drivers"] == [RBD.name]
     assert sweeps["exclusive_drivers"] == hubs["exclusive_drivers"] == ["disk.example.com"]
     assert (sweeps["force_after"], hubs["force_after"]) == (120, "2m")
+    assert hubs["contact"] == values["contact"]
 
 
 async def test_release_needs_one_version_everywhere(releases):
@@ -525,7 +527,7 @@ async def test_alerts_and_dashboard_on_the_series_that_are_served(
         scenario(well, sweep, "Absent"),
         scenario(well, without_sweep, "SweepAbsent"),
         scenario(well, raised("held_spawns"), "SpawnsHeld", Spawns_waiting=1),
-        scenario(well, raised("held_seconds_count", "failed"), "SpawnFailed"),
+        scenario(well, raised("troubled_spawns_total", "failed"), "SpawnFailed"),
         scenario(well, raised("errors_total", "spawn"), "Errors"),
         every_panel,
     ]

@@ -65,10 +65,15 @@ class Account:
         return await self.may("PATCH", "nodes", "shared/status", body)
 
     async def may_apply_lease(self, name):
-        lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+        return await self.may_apply("coordination.k8s.io/v1", "Lease", name)
+
+    async def may_apply_config_map(self, name):
+        return await self.may_apply("v1", "ConfigMap", name)
+
+    async def may_apply(self, version, kind, name):
         async with self.client.session.patch(
-            path("leases", name, self.namespace),
-            data=json.dumps(lease | {"metadata": {"name": name}}),
+            path(f"{kind.lower()}s", name, self.namespace),
+            data=json.dumps({"apiVersion": version, "kind": kind} | {"metadata": {"name": name}}),
             params={"fieldManager": "test"},
             headers={"Content-Type": "application/apply-patch+yaml"},
         ) as response:
@@ -285,6 +290,12 @@ async def test_apart_only_the_sweep_writes_and_the_hub_cannot_borrow_its_account
         assert not await hub.may_apply_lease("va-guard-sweep")
         assert not await hub.may_apply_lease("another")
         assert not await sweep.may_apply_lease("va-guard-hub")
+        for who, own, others in ((hub, "hub", "sweep"), (sweep, "sweep", "hub")):
+            assert await who.may_apply_config_map(f"va-guard-history-{own}")
+            assert not await who.may_apply_config_map(f"va-guard-history-{others}")
+            assert not await who.may_apply_config_map("va-guard")  # the sweep's code
+            code = {"metadata": {"name": "va-guard"}}
+            assert not await who.may("POST", "configmaps", None, code, namespace)
         assert not await sweep.may(*pod()) and not await sweep.may(*secret())
 
         token = {"annotations": {"kubernetes.io/service-account.name": "sweep"}}
@@ -337,6 +348,8 @@ async def test_rbac_prints_no_right_that_goes_unused(bed, own_hub):
     # `requests` leaves out the heartbeat, whose first apply needs both.
     assert await bed.client.get("leases", "va-guard-hub", hub.namespace)
     used |= {("create", "leases"), ("patch", "leases")}
+    await until(lambda: "patch" in hub.record_requests(), "the record to be written")
+    used |= {(verb, "configmaps") for verb in ("create", *hub.record_requests())}
     assert used - pairs(CHART_RULES) <= given
     # To get one object shows nothing that listing them all does not.
     assert given - used <= {("get", name) for verb, name in used if verb == "list"}

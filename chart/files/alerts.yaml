@@ -43,13 +43,13 @@ groups:
           description: Search the hub's log for `va-guard:` and run the command in that line.
       - alert: VAGuardSpawnFailed
         expr: >-
-          increase(jupyterhub_va_guard_spawn_held_seconds_count{namespace=~".*", outcome="failed"}[30m])
+          increase(jupyterhub_va_guard_troubled_spawns_total{namespace=~".*", outcome="failed"}[30m])
           > 0
         labels:
           severity: critical
         annotations:
-          summary: A user could not start a server, after waiting for a volume.
-          description: Run `va-guard status`, and `va-guard explain` for the node or user that it names.
+          summary: A user could not start a server, because of a volume.
+          description: Run `va-guard history --since 1h`, and `va-guard explain` for the user that it names.
       - alert: VAGuardErrors
         expr: increase(jupyterhub_va_guard_errors_total{namespace=~".*"}[30m]) > 0
         labels:

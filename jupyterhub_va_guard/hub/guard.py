@@ -14,6 +14,8 @@ from kubespawner.clients import load_config
 from .. import __version__
 from ..controller.assembly import Assembly
 from ..controller.queue import now
+from ..controller.recorder import Recorder
+from ..controller.spawn_incidents import SpawnIncidents
 from ..kube import presence, rights
 from ..kube.api import LEASES, Api, ApiError
 from ..kube.cache import Scope
@@ -57,6 +59,8 @@ class Guard:
             api, scope, self.mode, options.policy, log, metrics.CONTROLLER, pod_events=True
         )
         self.cache, self.controller, self.reports = parts.cache, parts.controller, parts.reports
+        self.spawns = SpawnIncidents(self.controller)
+        self.recorder = Recorder(parts, rights.HUB_RECORD)
         parts.on_failure = self._on_failure
         self.controller.repairs_happen = lambda: self.mode is not Mode.PIN or self._a_sweep_repairs
         self._failed_pins: dict[str, str] = {}
@@ -107,6 +111,7 @@ class Guard:
                     rights.HUB_LEASE, timeout=options.timeout
                 )
                 group.create_task(saying)
+                group.create_task(self.recorder.run())
                 group.create_task(self._name_missing_rights())
                 if self.mode is Mode.PIN:
                     group.create_task(self._look_out_for_a_sweep())

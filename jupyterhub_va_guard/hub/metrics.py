@@ -4,6 +4,7 @@ from jupyterhub.metrics import metrics_prefix
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 
 from ..controller.metrics import BUCKETS, Metrics
+from ..rules.incidents import REMEDIES, SPAWN_OUTCOMES
 
 CONTROLLER = Metrics(metrics_prefix, REGISTRY)
 HELD_SPAWNS = Gauge(f"{CONTROLLER.prefix}_held_spawns", "Spawns that are waiting for a volume now")
@@ -18,8 +19,19 @@ SAVED_SPAWNS = Counter(
     "Servers that started by a pin to a stuck volume, after a release, or on a second node",
     ["how"],
 )
+TROUBLED_SPAWNS = Counter(
+    f"{CONTROLLER.prefix}_troubled_spawns",
+    "Spawns that had trouble with a volume, in any mode. Each has an entry in the record",
+    ["outcome"],
+)
+AVOIDABLE_SPAWNS = Counter(
+    f"{CONTROLLER.prefix}_avoidable_spawns",
+    "Troubled spawns with a remedy that the mode or the rights did not allow",
+    ["outcome"],
+)
 
-for _outcome in ("started", "failed", "cancelled"):
-    SPAWN_HELD_SECONDS.labels(_outcome)
-for _how in ("pin", "release", "move"):
+for _outcome in SPAWN_OUTCOMES:
+    for _metric in (SPAWN_HELD_SECONDS, TROUBLED_SPAWNS, AVOIDABLE_SPAWNS):
+        _metric.labels(_outcome)
+for _how in REMEDIES:
     SAVED_SPAWNS.labels(_how)

@@ -40,7 +40,7 @@ class GuardedSpawn:
     def __init__(self, guard: Guard, spawner: Seams, began: float) -> None:
         self.hold = Hold()
         self._guard, self._spawner, self._began = guard, spawner, began
-        self.report = SpawnReport(guard, spawner.user.name)
+        self.report = SpawnReport(guard, spawner.user.name, spawner.name)
         self._final_pod: Any = None
         """The manifest as KubeSpawner and the admin's hooks made it."""
         self._to_create: Any = None
@@ -67,7 +67,7 @@ class GuardedSpawn:
         except _Failure as error:
             raise self._spawner.va_failure(failure := str(error)) from None
         except asyncio.CancelledError:
-            outcome = "cancelled"
+            outcome = "cancelled" if self._time_left > 0 else "failed"  # the hub's own timeout
             raise
         finally:
             if held_for := self.hold.end():

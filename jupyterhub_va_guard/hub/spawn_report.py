@@ -5,50 +5,50 @@ import uuid
 from collections.abc import Hashable, Sequence
 
 from ..controller.queue import now
-from ..controller.status import Status
-from ..rules import for_admins, timings
+from ..controller.spawn_incidents import SpawnAccount
+from ..rules import for_admins, incidents
 from ..rules.decision import Action, Decision, Reason
 from ..rules.facts import Case
 from ..rules.for_admins import log_line, quotable
+from ..rules.incidents import Incident
 from ..rules.starts import Obstacle
 from . import metrics
 from .guard import Guard
 
 
-class SpawnReport:
-    def __init__(self, guard: Guard, user: str) -> None:
-        self.user = user
-        self.namespace = self.pod_name = ""
-        self.claim_names: Sequence[str] = ()
-        self.reason: Reason | None = None
-        """Of the latest wait."""
-        self._guard = guard
+class SpawnReport(SpawnAccount):
+    """A spawn repeats `waits_for`, `meets` or `reason =` every few seconds while it waits."""
+
+    def __init__(self, guard: Guard, user: str, server: str = "") -> None:
+        super().__init__(user, now(), server)
+        self._guard, self._spawns = guard, guard.spawns
         self._told: set[Hashable] = set()
-        self._waited_for: set[Status] = set()
-        self._saved_by: str | None = None
+
+    @property
+    def reason(self) -> Reason | None:
+        """Of the latest wait."""
+        return self.waits_because
+
+    @reason.setter
+    def reason(self, reason: Reason) -> None:
+        self._spawns.waits(self, reason)
 
     def pinned(self, cases: Sequence[Case], decision: Decision) -> None:
         for case in cases:
-            self._decided(case, decision)
-            status = self._guard.controller.status_of(case.attachment)
-            # Within a kubelet's report, every stop looks like a stuck mount.
-            is_stuck = status and (
-                not status.began_with_a_stop or now() - status.since >= timings.KUBELET_REPORT
-            )
-            if is_stuck or any(pod.server is None for pod in case.holders):
-                self._saved_by = "pin"
+            is_stuck = self._spawns.pinned(self, case, decision)
+            self._decided(case, decision, volume="stuck" if is_stuck else "just-stopped")
 
     def waits_for(self, case: Case, decision: Decision) -> None:
-        self.reason = decision.reason
-        if status := self._guard.controller.status_of(case.attachment):
-            self._waited_for.add(status)
-            if decision.needs_an_admin:
-                status.told.add("wait")
+        self._spawns.waits_for(self, case, decision)
+        status = self._guard.controller.status_of(case.attachment)
+        if status and decision.needs_an_admin:
+            status.told.add("wait")
+            self._guard.reports.volumes.review(status)
         if decision.write is None:  # the controller reports its writes
             self._decided(case, decision)
 
     def meets(self, obstacle: Obstacle, node: str | None) -> None:
-        self.reason = obstacle.reason
+        self._spawns.meets(self, obstacle, node)
         if self._is_news((obstacle.reason, node)):
             verb = f"would-{Action.WAIT}" if self._guard.only_observes else Action.WAIT
             metrics.CONTROLLER.decisions.labels(verb, obstacle.reason).inc()
@@ -58,38 +58,49 @@ class SpawnReport:
             self._log(level, verb, node=node, reason=obstacle.reason, quote=quote, **step.fields)
 
     def moved(self) -> None:
-        self._saved_by = "move"
+        self._spawns.moved(self)
 
     def withdrew(self, reason: Reason, why: str) -> None:
         self._told.add("withdrawal")
-        if self._saved_by == "pin":
-            self._saved_by = None
+        self._spawns.withdrew(self, reason, why)
         self._log(logging.INFO, "withdraw", reason=reason, why=quotable(why))
 
     def ended(self, outcome: str, seconds: float, failure: str | None) -> None:
         """`failure` is what the user read, if the guard failed the spawn."""
-        if self._guard.only_observes or not (self._told or self._waited_for or failure):
+        entry = self._spawns.ended(self, outcome, self._count, failed_by_guard=bool(failure))
+        if not (entry or self._told or self.waited_for):
             return
-        if any(status.written for status in self._waited_for):
-            self._saved_by = self._saved_by or "release"
-        how = self._saved_by if outcome == "started" else None
-        if how:
-            metrics.SAVED_SPAWNS.labels(how).inc()
-        level, reason = (logging.WARNING, self.reason) if failure else (logging.INFO, None)
-        self._log(level, "spawn", outcome=outcome, seconds=round(seconds), how=how, reason=reason)
+        has_failed = bool(entry) and outcome == incidents.FAILED
+        self._log(
+            logging.WARNING if has_failed else logging.INFO,
+            "spawn",
+            outcome=outcome,
+            seconds=round(seconds),
+            how=entry and entry.saved_by,
+            reason=self.reason if has_failed else None,
+            unused_remedy=entry and entry.unused_remedy,
+        )
         if failure:
-            text = f"The server of {self.user} did not start ({reason}), after {seconds:.0f} s."
-            self._event("SpawnFailed", f"{text} The user read: {failure}"[:1000], warning=True)
-        elif how in ("pin", "move"):
-            where = (
-                "on the node that its volume was stuck on" if how == "pin" else "on a second node"
+            text = (
+                f"The server of {self.user} did not start ({self.reason}), after {seconds:.0f} s."
             )
-            text = f"The server of {self.user} started {where}, after {seconds:.0f} s."
+            self._event("SpawnFailed", f"{text} The user read: {failure}"[:1000], warning=True)
+
+    def _count(self, entry: Incident, is_first: bool) -> None:
+        """A release by the sweep can come to light after the spawn has ended."""
+        if is_first:
+            metrics.TROUBLED_SPAWNS.labels(entry.outcome).inc()
+        if entry.unused_remedy:
+            metrics.AVOIDABLE_SPAWNS.labels(entry.outcome).inc()
+        if entry.saved_by:
+            metrics.SAVED_SPAWNS.labels(entry.saved_by).inc()
+            how = incidents.HOW_IT_WAS_SAVED[entry.saved_by]
+            text = f"The server of {self.user} started {how}, after {entry.seconds} s."
             self._event("SpawnSaved", text, warning=False)
 
-    def _decided(self, case: Case, decision: Decision) -> None:
+    def _decided(self, case: Case, decision: Decision, **more: object) -> None:
         if self._is_news((case.attachment.uid, decision.reason)):
-            self._guard.reports.decided(case, decision, self.user)
+            self._guard.reports.decided(case, decision, self.user, **more)
 
     def _event(self, reason: str, text: str, *, warning: bool) -> None:
         for name in self.claim_names:
