@@ -1,6 +1,7 @@
 apiVersion: v2
 name: va-guard
-description: jupyterhub-va-guard for one hub, with its code, its rights and the controller apart
+description: Start JupyterHub servers whose volume is still attached to another node
 version: 0.2.0
 appVersion: 0.2.0
+keywords: [jupyterhub, kubespawner, csi, volumeattachment]
 kubeVersion: ">=1.30.0-0"

@@ -1,4 +1,4 @@
-"""Rewrites templates/rights.yaml from cli/manifests.py. `make reference` runs it."""
+"""Rewrites the files of the chart that are made from the code. `make reference` runs it."""
 
 import json
 import re
@@ -10,17 +10,22 @@ import yaml
 
 from jupyterhub_va_guard.cli.manifests import Grant, objects
 from jupyterhub_va_guard.kube.rights import FOR_MODE
+from jupyterhub_va_guard.rules import drivers
 
-TEMPLATE = Path(__file__).parent / "templates/rights.yaml"
+CHART = Path(__file__).parent
 HEADER = """\
 {{- /* Made by `make reference`. Edit cli/manifests.py or kube/rights.py. */}}
+{{- $values := include "va-guard.values" . | fromJson }}
+{{- $labels := include "va-guard.labels" . }}
+{{- $annotations := include "va-guard.annotations" . }}
 {{- $namespace := .Release.Namespace }}
-{{- $hub := .Values.serviceAccount }}
-{{- $prefix := .Values.userNamespacePrefix }}
-{{- $sweep := ternary .Values.sweep.serviceAccount "" .Values.sweep.enabled }}
-{{- $case := print .Values.mode (and $prefix "+prefix") (and $sweep "+sweep") }}
+{{- $hub := $values.serviceAccount }}
+{{- $prefix := $values.userNamespacePrefix }}
+{{- $sweep := ternary $values.sweep.serviceAccount "" $values.sweep.enabled }}
+{{- $case := print $values.mode (and $prefix "+prefix") (and $sweep "+sweep") }}
 """
 NAMESPACE, HUB, PREFIX, SWEEP = (f"{{{{ ${v} }}}}" for v in ("namespace", "hub", "prefix", "sweep"))
+COMMON_METADATA = "\nmetadata:\n  labels: {{ $labels }}\n  annotations: {{ $annotations }}\n"
 
 
 class Dumper(yaml.SafeDumper):
@@ -36,7 +41,7 @@ class Dumper(yaml.SafeDumper):
 Dumper.add_representer(str, Dumper.represent_str)
 
 
-def template():
+def rights():
     """Each distinct object once, for the combinations of values that have it."""
     cases = defaultdict(list)
     combinations = list(product(FOR_MODE, (None, PREFIX), (None, SWEEP)))
@@ -45,6 +50,7 @@ def template():
             text = yaml.dump(
                 item, None, Dumper, default_flow_style=None, sort_keys=False, width=9999
             )
+            text = text.replace("\nmetadata:\n", COMMON_METADATA, 1)
             cases[text].append(mode + "+prefix" * bool(prefix) + "+sweep" * bool(sweep))
     parts = [HEADER]
     for text, names in cases.items():
@@ -56,5 +62,28 @@ def template():
     return "".join(parts)
 
 
+def drivers_that(holds):
+    """A regular expression for the names of the drivers of which `holds` is true."""
+    rows = (row for row in drivers.DRIVERS if holds(row.name))
+    names = dict.fromkeys(r"(.*\.)?" * row.prefixed + row.name.replace(".", r"\.") for row in rows)
+    return f"^({'|'.join(names)})$"
+
+
+def generated():
+    """What templates/_values.tpl needs to know. A template cannot read values.yaml itself."""
+    facts = {
+        "madeBy": "make reference",
+        "defaults": yaml.safe_load((CHART / "values.yaml").read_text()),
+        "driversThatNeverFence": drivers_that(drivers.never_fences),
+        "driversOfBlockDevices": drivers_that(drivers.serves_block_devices),
+    }
+    return json.dumps(facts, indent=2) + "\n"
+
+
+def files():
+    return {CHART / "templates/rights.yaml": rights(), CHART / "files/generated.json": generated()}
+
+
 if __name__ == "__main__":
-    TEMPLATE.write_text(template())
+    for file, text in files().items():
+        file.write_text(text)

@@ -306,6 +306,43 @@ async def test_apart_only_the_sweep_writes_and_the_hub_cannot_borrow_its_account
         assert await Account(bed.client, namespace).may(*pod(serviceAccountName="sweep"))
 
 
+@pytest.mark.smoke
+async def test_with_a_sweep_the_hub_cannot_change_what_a_helm_rollback_would_apply(bed):
+    namespace, record = await bed.new_namespace(), "sh.helm.release.v1.va-guard.v1"
+    for name in (record, "jupyter-ada"):
+        await bed.client.create("secrets", {"metadata": {"name": name}}, namespace)
+    deployer = {"metadata": {"name": "deployer"}}
+    rules = [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}]
+    binding = {
+        "roleRef": {"kind": "Role", "name": "deployer"},
+        "subjects": [{"kind": "ServiceAccount", "name": "deployer", "namespace": namespace}],
+    }
+    await bed.client.create("serviceaccounts", deployer, namespace)
+    await bed.client.create("roles", deployer | {"rules": rules}, namespace)
+    await bed.client.create("rolebindings", deployer | binding, namespace)
+
+    def create(**metadata):
+        return "POST", "secrets", None, {"metadata": metadata}, namespace
+
+    changes = [
+        ("DELETE", "secrets", record, None, namespace),
+        create(name="sh.helm.release.v1.va-guard.v2"),
+        create(generateName="any-", labels={"owner": "helm"}),
+    ]
+    async with account(bed, namespace) as hub, account(bed, namespace, "deployer") as flux:
+        await until(lambda: flux.may(*changes[0]), "the accounts' rights")
+        assert [await hub.may(*request) for request in changes] == [True] * 3
+
+        async with granted(bed, "pin", namespace, sweep_account="sweep"):
+            await until_refused(lambda: hub.may(*changes[0]))
+
+            for request in changes:
+                assert "Helm's release records" in await hub.refusal(*request), request
+                assert await flux.may(*request), request
+            assert await hub.may("DELETE", "secrets", "jupyter-ada", None, namespace)
+            assert await hub.may(*create(name="jupyter-bob"))
+
+
 def test_sweep_cannot_be_given_the_hubs_account():
     with pytest.raises(ValueError, match="its own account"):
         Grant("jhub", "hub", "pin", sweep_account="hub")

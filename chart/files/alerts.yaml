@@ -12,7 +12,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The hub does not have the guard's code, or is not being scraped.
+          summary: The hub does not have the guard's code, or Prometheus does not scrape the hub.
           description: Run `va-guard doctor`, and check the hub's values and Prometheus's targets.
       - alert: VAGuardOff
         expr: max without (mode) (jupyterhub_va_guard_up{namespace=~".*"}) == 0
@@ -25,14 +25,14 @@ groups:
             Run `va-guard doctor`, and search the log for `va-guard:`. With no such line, other
             config has replaced spawner_class.
       - alert: VAGuardVolumesStuck
-        # The hub and the controller apart count the same volumes.
+        # The hub and the sweep count the same volumes.
         expr: max by (namespace, reason) (jupyterhub_va_guard_stuck_volumes{namespace=~".*"}) > 0
         for: 2m
         labels:
           severity: warning
         annotations:
-          summary: Volumes are stuck, and are not safe to release without you.
-          description: Run `va-guard status`, and `va-guard explain` for the node or user that it names.
+          summary: Volumes are stuck, and the guard cannot prove that a release is safe.
+          description: Run `va-guard status`. Then run `va-guard explain` on the node or user that it lists first.
       - alert: VAGuardSpawnsHeld
         expr: jupyterhub_va_guard_held_spawns{namespace=~".*"} > 0
         for: 3m
@@ -40,7 +40,7 @@ groups:
           severity: warning
         annotations:
           summary: Spawns have been waiting for a volume for 3 minutes.
-          description: Search the hub's log for `va-guard:` and run the command in that line.
+          description: Run `va-guard status`. Then run `va-guard explain` on a user who is waiting.
       - alert: VAGuardSpawnFailed
         expr: >-
           increase(jupyterhub_va_guard_troubled_spawns_total{namespace=~".*", outcome="failed"}[30m])
@@ -55,5 +55,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The guard is failing, so spawns may be going ahead unguarded.
+          summary: The guard has errors, so servers may be starting without its help.
           description: Search the log for `va-guard:`, and run `va-guard doctor`.

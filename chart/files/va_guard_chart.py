@@ -20,23 +20,29 @@ from pathlib import Path
 
 MOUNT = Path(__file__).parent
 PACKAGE = "jupyterhub_va_guard"
+LOADED = {}
+"""The `revision` and `options` that this hub started with. The guard reads them from here."""
 
 
 def configure(c):
-    """What the hub's own config says under VAGuard wins over the chart's options."""
-    _restart_on_a_new_revision()
+    """Options that the hub's own config sets under VAGuard override the chart's."""
+    if not LOADED:
+        # The revision is read first, so that a change during the other reads restarts the hub.
+        LOADED["revision"] = json.loads((MOUNT / "release.json").read_text())["revision"]
+        LOADED["options"] = json.loads((MOUNT / "options.json").read_text())
+        threading.Thread(target=_restart_when_outdated, name="va-guard-chart", daemon=True).start()
     _install()
-    for name, value in json.loads((MOUNT / "options.json").read_text()).items():
+    for name, value in LOADED["options"].items():
         c.VAGuard.setdefault(name, value)
 
 
 @cache
 def _install():
     if installed := find_spec(PACKAGE):
-        # JupyterHub has imported that one by now, as it does every installed spawner.
-        _say(f"using the code at {installed.origin}; remove it to use the chart's")
+        # JupyterHub has imported that copy by now, as it does every installed spawner.
+        _log(f"using the code at {installed.origin}; remove it to use the chart's")
         return
-    # A copy, since the kubelet changes the mount under a running hub.
+    # The code is copied because the kubelet changes the mount under a running hub.
     folder = Path(tempfile.mkdtemp(prefix="va-guard-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for file in MOUNT.glob(f"{PACKAGE}*"):
@@ -46,30 +52,28 @@ def _install():
     sys.path.append(str(folder))
 
 
-@cache
-def _restart_on_a_new_revision():
-    """One chart cannot change another's pods, so nothing else would roll the hub."""
-    file = MOUNT / "revision"
-    revision = file.read_text()
+def _restart_when_outdated():
+    """One chart cannot change another chart's pods, so the hub has to restart itself."""
+    while not _is_outdated():
+        time.sleep(1)
+    from jupyterhub.app import JupyterHub
 
-    def watch():
-        while True:
-            time.sleep(1)
-            with suppress(OSError):
-                if file.read_text() != revision:
-                    break
-        from jupyterhub.app import JupyterHub
-
-        if JupyterHub.instance().cleanup_servers:  # it would stop every user's server
-            _say("the chart's code or options changed; restart the hub when it suits you")
-            return
-        _say("the chart's code or options changed; stopping the hub, for Kubernetes to restart it")
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, name="va-guard-revision", daemon=True).start()
+    changed = "the chart has new code or options"
+    if JupyterHub.instance().cleanup_servers:
+        _log(f"{changed}. Restart the hub yourself: with cleanup_servers, that stops every server")
+        return
+    _log(f"{changed}. The hub stops now, and Kubernetes starts it again. Servers stay up")
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _say(text):
+def _is_outdated():
+    """With `restartHub: false`, the chart accepts any revision."""
+    with suppress(OSError):
+        return (MOUNT / "revision").read_text() not in ("any", "", LOADED["revision"])
+    return False
+
+
+def _log(text):
     print(f"va-guard: {text}", file=sys.stderr, flush=True)
 
 

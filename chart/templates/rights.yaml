@@ -1,14 +1,19 @@
 {{- /* Made by `make reference`. Edit cli/manifests.py or kube/rights.py. */}}
+{{- $values := include "va-guard.values" . | fromJson }}
+{{- $labels := include "va-guard.labels" . }}
+{{- $annotations := include "va-guard.annotations" . }}
 {{- $namespace := .Release.Namespace }}
-{{- $hub := .Values.serviceAccount }}
-{{- $prefix := .Values.userNamespacePrefix }}
-{{- $sweep := ternary .Values.sweep.serviceAccount "" .Values.sweep.enabled }}
-{{- $case := print .Values.mode (and $prefix "+prefix") (and $sweep "+sweep") }}
+{{- $hub := $values.serviceAccount }}
+{{- $prefix := $values.userNamespacePrefix }}
+{{- $sweep := ternary $values.sweep.serviceAccount "" $values.sweep.enabled }}
+{{- $case := print $values.mode (and $prefix "+prefix") (and $sweep "+sweep") }}
 {{- if has $case (list "observe" "observe+sweep" "observe+prefix" "observe+prefix+sweep" "pin" "pin+sweep") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
 rules:
 - apiGroups: ['']
@@ -31,6 +36,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -45,6 +52,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
   namespace: "{{ $namespace }}"
 rules:
@@ -68,6 +77,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
   namespace: "{{ $namespace }}"
 roleRef:
@@ -82,6 +93,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
   namespace: kube-node-lease
 rules:
@@ -92,6 +105,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
   namespace: kube-node-lease
 roleRef:
@@ -106,6 +121,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.node-events"
   namespace: default
 rules:
@@ -116,6 +133,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.node-events"
   namespace: default
 roleRef:
@@ -131,6 +150,8 @@ subjects:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.sweep-account"
 spec:
   failurePolicy: Fail
@@ -139,7 +160,11 @@ spec:
     - apiGroups: ['']
       apiVersions: [v1]
       operations: [CREATE]
-      resources: [pods, secrets]
+      resources: [pods]
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE, UPDATE, DELETE]
+      resources: [secrets]
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: "{{ $namespace }}"
@@ -147,11 +172,22 @@ spec:
   - name: the-hub
     expression: "request.userInfo.username.startsWith('system:serviceaccount:{{ $namespace }}:')"
   variables:
+  - name: isPod
+    expression: "request.resource.resource == 'pods'"
+  - name: item
+    expression: "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)"
   - name: account
-    expression: "request.resource.resource == 'pods' ? dyn(object).spec.?serviceAccountName.orValue('') : dyn(object).metadata.?annotations[?'kubernetes.io/service-account.name'].orValue('')"
+    expression: "variables.isPod ? variables.item.spec.?serviceAccountName.orValue('') : variables.item.metadata.?annotations[?'kubernetes.io/service-account.name'].orValue('')"
+  - name: isHelmRecord
+    expression: "!variables.isPod && (variables.item.metadata.name.startsWith('sh.helm.release.') || variables.item.metadata.?labels[?'owner'].orValue('') == 'helm')"
+  - name: mayRunHelm
+    expression: "request.userInfo.username != 'system:serviceaccount:{{ $namespace }}:{{ $hub }}' && authorizer.group('').resource('secrets').namespace('{{ $namespace }}').check('update').allowed()"
   validations:
-  - expression: "variables.account != '{{ $sweep }}'"
+  - expression: "request.operation == 'DELETE' || variables.account != '{{ $sweep }}'"
     message: "the account {{ $sweep }} is reserved for va-guard's sweep"
+    reason: Forbidden
+  - expression: '!variables.isHelmRecord || variables.mayRunHelm'
+    message: "va-guard does not let the hub change Helm's release records"
     reason: Forbidden
 {{- end }}
 {{- if has $case (list "observe+sweep" "observe+prefix+sweep" "pin+sweep" "pin+prefix+sweep" "repair+sweep" "repair+prefix+sweep") }}
@@ -159,6 +195,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.sweep-account"
 spec:
   policyName: "va-guard.{{ $namespace }}.{{ $hub }}.sweep-account"
@@ -169,6 +207,8 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "{{ $sweep }}"
   namespace: "{{ $namespace }}"
 {{- end }}
@@ -177,6 +217,8 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
 rules:
 - apiGroups: ['']
@@ -200,6 +242,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -215,6 +259,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: "{{ $namespace }}"
 rules:
@@ -244,6 +290,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: "{{ $namespace }}"
 roleRef:
@@ -260,6 +308,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: kube-node-lease
 rules:
@@ -272,6 +322,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: kube-node-lease
 roleRef:
@@ -288,6 +340,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}.node-events"
   namespace: default
 rules:
@@ -300,6 +354,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}.node-events"
   namespace: default
 roleRef:
@@ -316,6 +372,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
 rules:
 - apiGroups: ['']
@@ -348,6 +406,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: "{{ $namespace }}"
 rules:
@@ -368,6 +428,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
   namespace: "{{ $namespace }}"
 rules:
@@ -395,6 +457,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
 rules:
 - apiGroups: ['']
@@ -421,6 +485,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
   namespace: "{{ $namespace }}"
 rules:
@@ -450,6 +516,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
 rules:
 - apiGroups: ['']
@@ -476,6 +544,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $sweep }}"
 rules:
 - apiGroups: ['']
@@ -511,6 +581,8 @@ rules:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.narrow-edits"
 spec:
   failurePolicy: Fail
@@ -561,6 +633,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.narrow-edits"
 spec:
   policyName: "va-guard.{{ $namespace }}.{{ $hub }}.narrow-edits"
@@ -571,6 +645,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.own-volumes"
 spec:
   failurePolicy: Fail
@@ -611,6 +687,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.own-volumes"
 spec:
   policyName: "va-guard.{{ $namespace }}.{{ $hub }}.own-volumes"
@@ -629,6 +707,8 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
 rules:
 - apiGroups: ['']
@@ -655,6 +735,8 @@ rules:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}.own-volumes"
 spec:
   failurePolicy: Fail
@@ -695,6 +777,8 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ $labels }}
+  annotations: {{ $annotations }}
   name: "va-guard.{{ $namespace }}.{{ $hub }}"
 rules:
 - apiGroups: ['']

@@ -1,26 +1,27 @@
-{{- if .Values.sweep.enabled }}
-{{- $sweep := .Values.sweep }}
-{{- if eq $sweep.serviceAccount .Values.serviceAccount }}
-{{- fail "sweep.serviceAccount must differ from the hub's serviceAccount" }}
-{{- end }}
+{{- $values := include "va-guard.values" . | fromJson }}
+{{- if $values.sweep.enabled }}
+{{- $sweep := $values.sweep }}
 {{- $options := include "va-guard.options" . | fromJson }}
 {{- $package := include "va-guard.package" . }}
+{{- /* Where two of these have the same key, the earlier one wins. */}}
+{{- $podLabels := merge (include "va-guard.sweepSelector" . | fromJson) $sweep.podLabels (include "va-guard.labels" . | fromJson) }}
+{{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $sweep.metricsPort) }}
+{{- $podAnnotations := merge (dict "checksum/code" (sha256sum $package)) $sweep.podAnnotations $values.commonAnnotations $scrape }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: va-guard-sweep
   namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "va-guard.labels" . }}
+  annotations: {{ include "va-guard.annotations" . }}
 spec:
   replicas: 1
   selector:
-    matchLabels: {{ include "va-guard.sweepLabels" . }}
+    matchLabels: {{ include "va-guard.sweepSelector" . }}
   template:
     metadata:
-      labels: {{ include "va-guard.sweepLabels" . }}
-      annotations:
-        checksum/code: {{ sha256sum $package | quote }}
-        prometheus.io/scrape: "true"
-        prometheus.io/port: {{ quote $sweep.metricsPort }}
+      labels: {{ toJson $podLabels }}
+      annotations: {{ toJson $podAnnotations }}
     spec:
       serviceAccountName: {{ quote $sweep.serviceAccount }}
       imagePullSecrets: {{ toJson $sweep.imagePullSecrets }}
@@ -28,8 +29,11 @@ spec:
       priorityClassName: {{ quote . }}
       {{- end }}
       nodeSelector: {{ toJson $sweep.nodeSelector }}
+      {{- with $sweep.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       tolerations:
-        # Its own node may be the lost one, which by default it would leave after 5 minutes.
+        # The sweep's own node may be the one that is lost. By default it would stay for 5 minutes.
         {{- range list "unreachable" "not-ready" }}
         - { key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 10 }
         {{- end }}
@@ -44,10 +48,10 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --every={{ $sweep.everySeconds }}
             - --metrics-port={{ $sweep.metricsPort }}
-            {{- if ne .Values.mode "observe" }}
+            {{- if ne $values.mode "observe" }}
             - --apply
             {{- end }}
-            {{- with .Values.userNamespacePrefix }}
+            {{- with $values.userNamespacePrefix }}
             - --user-namespace-prefix={{ . }}
             {{- end }}
             {{- range $options.exclusive_drivers }}
@@ -60,7 +64,7 @@ spec:
             - --force-drivers={{ . }}
             {{- end }}
             {{- if hasKey $options "force_after" }}
-            - --force-after={{ $options.force_after }}
+            - {{ print "--force-after=" $options.force_after | quote }}
             {{- end }}
           env:
             - { name: PYTHONPATH, value: /opt/va-guard }
@@ -72,13 +76,13 @@ spec:
           readinessProbe:
             httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
-          # Patient, since a restart loses what the controller has seen of nodes that are gone.
+          # This waits for 5 minutes, because a restart loses what the sweep has seen of lost nodes.
           livenessProbe:
             httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
             periodSeconds: 30
             failureThreshold: 10
-          resources: {{ toJson $sweep.resources }}
+          resources: {{ $sweep.resources | default dict | toJson }}
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000
@@ -100,9 +104,11 @@ kind: NetworkPolicy
 metadata:
   name: va-guard-sweep
   namespace: {{ quote .Release.Namespace }}
+  labels: {{ include "va-guard.labels" . }}
+  annotations: {{ include "va-guard.annotations" . }}
 spec:
   podSelector:
-    matchLabels: {{ include "va-guard.sweepLabels" . }}
+    matchLabels: {{ include "va-guard.sweepSelector" . }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{ port: {{ $sweep.metricsPort }} }]

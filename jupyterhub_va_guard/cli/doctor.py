@@ -1,20 +1,18 @@
-"""`va-guard doctor`: check that the guard runs, and its rights, policies and drivers."""
+"""`va-guard doctor`: check that the guard runs, and its chart, rights, policies and drivers."""
 
 from dataclasses import asdict
 
 from ..kube.api import CLAIMS, ApiError
 from ..rules.for_admins import printable
+from .chart import read_chart
 from .checks import Finding, access, drivers, guards
+from .checks import chart as chart_check
 from .hubs import Hub, hubs_to_show, wrong_namespace
 from .session import Session, unless_forbidden
 from .terminal import GREEN, RED, YELLOW, Exit, coloured
 
 OLDEST_KUBERNETES = (1, 30)
-_CHECKS = {
-    "rights": access.check_rights,
-    "policies": access.check_policies,
-    "drivers": drivers.check,
-}
+_FIX_COLUMN = 18
 
 
 async def doctor(session: Session) -> Exit:
@@ -32,25 +30,33 @@ async def doctor(session: Session) -> Exit:
                 level = coloured(f"{finding.level:8}", colour)
                 print(level, f"{finding.check:9}", printable(finding.text))
                 if finding.fix:
-                    print(f"{'fix:':>18}", finding.fix)
-    is_sick = any(finding.level == "problem" for each in found.values() for finding in each)
-    return Exit.NOT_DONE if is_sick else Exit.OK
+                    lines = finding.fix.replace("\n", "\n" + " " * (_FIX_COLUMN + 1))
+                    print("fix:".rjust(_FIX_COLUMN), lines)
+    has_problem = any(finding.level == "problem" for each in found.values() for finding in each)
+    return Exit.NOT_DONE if has_problem else Exit.OK
 
 
 async def _examine(hub: Hub) -> list[Finding]:
-    grant, findings = await access.grant_of(hub), list(guards.check(hub))
+    chart = await read_chart(hub)
+    grant = await access.grant_of(hub, chart)
+    findings = [*guards.check(hub, chart), *(chart_check.check(hub, chart, grant) if chart else ())]
     read = hub.session.api.read(CLAIMS.path(hub.scope.namespace), {"limit": "1"})
     claims = await unless_forbidden(read)
     if claims and not claims["items"] and (line := await wrong_namespace(hub)):
-        findings.insert(0, Finding("note", "guard", line, "check --namespace before all else"))
-    for name, check in _CHECKS.items():
+        text = f"This may be the wrong namespace: {line}"
+        findings.insert(0, Finding("note", "guard", text, "Check --namespace first."))
+    for name, check in (
+        ("rights", access.check_rights(hub, grant, chart)),
+        ("policies", access.check_policies(hub, grant, chart)),
+        ("drivers", drivers.check(hub)),
+    ):
         try:
-            async for finding in check(hub, grant):
+            async for finding in check:
                 findings.append(finding)
         except ApiError as error:
             if error.status != 403:
                 raise
-            fix = "run va-guard doctor as a cluster admin"
+            fix = "To check this too, run doctor as a cluster admin."
             findings.append(Finding("skipped", name, error.cause, fix))
     return findings
 
@@ -61,4 +67,4 @@ async def _version(session: Session) -> Finding:
     if (int(version["major"]), int(version["minor"].rstrip("+"))) >= OLDEST_KUBERNETES:
         return Finding("ok", "version", text)
     oldest = "{}.{}".format(*OLDEST_KUBERNETES)
-    return Finding("problem", "version", f"{text} is too old", f"upgrade to {oldest} or later")
+    return Finding("problem", "version", f"{text} is too old.", f"Upgrade to {oldest} or later.")

@@ -1,7 +1,9 @@
-"""What the running guards say of themselves in their Leases. It is checked like any input."""
+"""What each running guard has written in its Lease. It is checked like any other input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from ..kube import presence, rights
 from ..kube.api import LEASES, Api, Json
@@ -16,6 +18,7 @@ from ..rules.values import (
 from . import names
 from .terminal import note
 
+T = TypeVar("T")
 _PLACES = {rights.HUB_LEASE: "hub", rights.SWEEP_LEASE: "sweep"}
 
 
@@ -32,7 +35,10 @@ class Guard:
     user_namespace_prefix: str | None
     timeout: float | None
     user_name: str | None
-    """Who it is to the API server, if it says."""
+    """The account that it runs as, if its Lease has that."""
+    chart_revision: str | None
+    """The revision of the va-guard chart that the hub loaded, if it did."""
+    sees_the_cluster: bool
 
     @property
     def is_alive(self) -> bool:
@@ -44,14 +50,8 @@ class Guard:
 
     @property
     def options(self) -> Json:
-        """Those that the hub and the sweep share."""
-        return {
-            "exclusive_drivers": sorted(self.policy.exclusive_drivers),
-            "share_drivers": sorted(self.policy.share_drivers),
-            "force_drivers": sorted(self.policy.force_drivers),
-            "force_after": self.policy.force_after,
-            "user_namespace_prefix": self.user_namespace_prefix,
-        }
+        """The options that both the hub and the sweep have."""
+        return shared_options(self.policy) | {"user_namespace_prefix": self.user_namespace_prefix}
 
     def as_json(self) -> Json:
         return {
@@ -63,7 +63,38 @@ class Guard:
             "mode": self.mode,
             **self.options,
             "timeout": self.timeout,
+            "sees_the_cluster": self.sees_the_cluster,
         }
+
+
+def shared_options(policy: Policy) -> Json:
+    return {
+        "exclusive_drivers": sorted(policy.exclusive_drivers),
+        "share_drivers": sorted(policy.share_drivers),
+        "force_drivers": sorted(policy.force_drivers),
+        "force_after": policy.force_after,
+    }
+
+
+def policy_of(options: Json) -> Policy:
+    """Raises ValueError, which names the option."""
+    return Policy(
+        exclusive_drivers=_parsed(options, "exclusive_drivers", parse_exclusive_drivers),
+        share_drivers=_parsed(options, "share_drivers", parse_share_drivers),
+        force_drivers=_parsed(options, "force_drivers", parse_drivers),
+        force_after=_parsed(options, "force_after", parse_seconds),
+    )
+
+
+def timeout_of(options: Json) -> float | None:
+    return None if options.get("timeout") is None else _parsed(options, "timeout", parse_seconds)
+
+
+def _parsed(options: Json, name: str, parse: Callable[[object], T]) -> T:
+    try:
+        return parse(options.get(name))
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
 
 
 def last_written(item: Json) -> datetime:
@@ -74,34 +105,33 @@ def last_written(item: Json) -> datetime:
 
 
 async def read_guards(api: Api, namespace: str | None, now: datetime) -> list[Guard]:
-    """Dead ones too. Raises ApiError."""
+    """Guards that have stopped are included. Raises ApiError."""
     guards = []
     async for lease in api.items(LEASES, namespace, labelSelector=presence.SELECTOR):
         if (name := lease["metadata"]["name"]) in _PLACES:
             try:
                 guards.append(_guard(presence.parse(lease), now - last_written(lease)))
             except (KeyError, TypeError, ValueError) as error:
-                note(f"The Lease {name} makes no sense, and is left out: {quotable(str(error))}")
+                note(f"The Lease {name} is not valid, and is ignored: {quotable(str(error))}")
     return guards
 
 
-def _guard(said: presence.Presence, silent_for: timedelta) -> Guard:
-    settings = said.settings
-    prefix, timeout, user = map(settings.get, ("user_namespace_prefix", "timeout", "user_name"))
+def _guard(lease: presence.Presence, silent_for: timedelta) -> Guard:
+    settings = lease.settings
+    prefix, user, revision = map(
+        settings.get, ("user_namespace_prefix", "user_name", "chart_revision")
+    )
     return Guard(
-        _PLACES[said.name],
-        said.namespace,
-        quotable(said.holder),
+        _PLACES[lease.name],
+        lease.namespace,
+        quotable(lease.holder),
         silent_for,
         quotable(str(settings["version"])),
         Mode(settings["mode"]),
-        Policy(
-            parse_exclusive_drivers(settings["exclusive_drivers"]),
-            parse_drivers(settings["force_drivers"]),
-            parse_seconds(settings["force_after"]),
-            share_drivers=parse_share_drivers(settings.get("share_drivers")),
-        ),
+        policy_of(settings),
         names.prefix(prefix) if prefix else None,
-        None if timeout is None else parse_seconds(timeout),
+        timeout_of(settings),
         quotable(str(user)) if user else None,
+        str(revision) if revision else None,
+        settings.get("sees_the_cluster") is not False,
     )

@@ -13,6 +13,9 @@ from .session import Session, unless_forbidden
 from .terminal import Exit, Failure, note
 
 _NAMESPACES = Kind("", "namespaces")
+_DEPLOYMENTS = Kind("apps", "deployments", namespaced=True)
+_HUB_LABELS = "app=jupyterhub,component=hub"
+"""Those of the hub's Deployment in zero-to-jupyterhub."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +75,9 @@ async def wrong_namespace(hub: Hub) -> str | None:
     if any(guard.is_alive for guard in hub.guards or ()):
         return None
     found = await unless_forbidden(_all_hubs(session)) or ()
-    others = [other.scope.namespace for other in found if other.scope.namespace != namespace]
+    others = [other.scope.namespace for other in found]
+    if namespace in others:
+        return None
     hint = names.suggestion(namespace, others)
     if others and not hint:
         hint = f"; there is one in {', '.join(others[:5])}: give --namespace, or -A"
@@ -87,17 +92,22 @@ async def _guards_at_home(session: Session) -> list[Guard] | None:
 
 
 async def _all_hubs(session: Session) -> list[Hub]:
-    """Those that have a guard's Lease, and namespaces with users' claims that these leave out."""
+    """Namespaces with a guard's Lease or a hub's Deployment, and others with users' claims."""
     guards = await read_guards(session.api, None, session.began)
+    deployed = await unless_forbidden(_namespaces_with(session, _DEPLOYMENTS, _HUB_LABELS))
     hubs = [
         _as_it_runs(session, namespace, [g for g in guards if g.namespace == namespace])
-        for namespace in {guard.namespace for guard in guards}
+        for namespace in {guard.namespace for guard in guards} | (deployed or set())
     ]
-    claims = session.api.items(CLAIMS, labelSelector="hub.jupyter.org/username")
-    for namespace in sorted({claim["metadata"]["namespace"] async for claim in claims}):
+    for namespace in sorted(await _namespaces_with(session, CLAIMS, "hub.jupyter.org/username")):
         if not any(namespace in hub.scope for hub in hubs):
             hubs.append(_as_it_runs(session, namespace, []))
     return sorted(hubs, key=lambda hub: hub.scope.namespace)
+
+
+async def _namespaces_with(session: Session, kind: Kind, selector: str) -> set[str]:
+    items = session.api.items(kind, labelSelector=selector)
+    return {item["metadata"]["namespace"] async for item in items}
 
 
 def _as_it_runs(session: Session, namespace: str, guards: list[Guard] | None) -> Hub:

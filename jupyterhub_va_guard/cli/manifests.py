@@ -25,7 +25,7 @@ __all__ = ["ADMISSION", "MOST_VOLUMES_FOR_POLICIES", "Grant", "objects", "polici
 Json = dict[str, Any]
 
 MOST_VOLUMES_FOR_POLICIES = 500
-"""Each of the hub's writes is judged once for every PV. Beyond this, run the controller apart."""
+"""Each of the hub's writes is checked once for every PV. Beyond this many, use the sweep."""
 
 ADMISSION = "admissionregistration.k8s.io"
 _RBAC = "rbac.authorization.k8s.io"
@@ -97,7 +97,7 @@ def _roles(grant: Grant, account: str, rights: Iterable[Right]) -> list[Json]:
 
 
 def _narrow_edits(grant: Grant) -> list[Json]:
-    """Cheap, and sees all the hub's repairs. Demands the label that `_own_volumes` selects."""
+    """A cheap policy on all the hub's repairs. It demands the label that `_own_volumes` needs."""
     key = label_key(grant.namespace)
     variables = _VARIABLES | {
         f"{age}{field.title()}": f"variables.{age}.metadata.?{field}.orValue({empty})"
@@ -183,22 +183,39 @@ def _last_segment(text: str) -> str:
 
 
 def _reserve_sweep_account(grant: Grant) -> list[Json]:
-    """The hub creates pods and Secrets, and either could get it the sweep's token."""
+    """The hub creates pods and Secrets, and either could get it the sweep's token.
+
+    So could a Secret in which Helm records a release, since a rollback applies what it holds.
+    """
     constraints = {
-        "resourceRules": [_rule("", ["CREATE"], "pods", "secrets")],
+        "resourceRules": [
+            _rule("", ["CREATE"], "pods"),
+            _rule("", ["CREATE", "UPDATE", "DELETE"], "secrets"),
+        ],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": grant.namespace}},
     }
     # All of the namespace's accounts, since the hub can run a pod under any other of them.
     who = f"request.userInfo.username.startsWith('system:serviceaccount:{grant.namespace}:')"
     variables = {
-        "account": "request.resource.resource == 'pods' ? "
-        "dyn(object).spec.?serviceAccountName.orValue('') : "
-        "dyn(object).metadata.?annotations[?'kubernetes.io/service-account.name'].orValue('')"
+        "isPod": "request.resource.resource == 'pods'",
+        "item": "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)",
+        "account": "variables.isPod ? variables.item.spec.?serviceAccountName.orValue('') : "
+        "variables.item.metadata.?annotations[?'kubernetes.io/service-account.name'].orValue('')",
+        # Helm finds its records both by name and by label.
+        "isHelmRecord": "!variables.isPod && "
+        "(variables.item.metadata.name.startsWith('sh.helm.release.') || "
+        "variables.item.metadata.?labels[?'owner'].orValue('') == 'helm')",
+        # Helm needs this right, and KubeSpawner does not. Flux or a CI job may run Helm here.
+        "mayRunHelm": f"request.userInfo.username != '{grant.user_name}' && authorizer.group('')"
+        f".resource('secrets').namespace('{grant.namespace}').check('update').allowed()",
     }
     checks = {
         f"the account {grant.sweep_account} is reserved for va-guard's sweep": (
-            f"variables.account != '{grant.sweep_account}'"
-        )
+            f"request.operation == 'DELETE' || variables.account != '{grant.sweep_account}'"
+        ),
+        "va-guard does not let the hub change Helm's release records": (
+            "!variables.isHelmRecord || variables.mayRunHelm"
+        ),
     }
     return _policy(f"{grant.name}.sweep-account", constraints, who, variables, checks)
 

@@ -15,6 +15,7 @@ from ..kube.read import Reader
 from ..kube.write import Writer
 from ..rules import timings
 from ..rules.decision import Mode, Policy
+from . import loaded_chart
 from .controller import Controller
 from .metrics import Metrics
 from .repair import DryRun, Repairer, Writing
@@ -70,6 +71,7 @@ class Assembly:
             "share_drivers": sorted(policy.share_drivers),
             "force_drivers": sorted(policy.force_drivers),
             "force_after": policy.force_after,
+            "chart_revision": loaded_chart.revision(),
             **more,
         }
         namespace, on_failure = self.cache.scope.namespace, partial(self.on_failure, "startup")

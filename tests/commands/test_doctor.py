@@ -45,7 +45,7 @@ async def test_doctor_leads_from_a_hub_with_no_guard_to_one_that_repairs(
     hub = await own_hub(SPAWNER + "\nc.JupyterHub.spawner_class = 'kubespawner.KubeSpawner'", None)
 
     absent, no_rights = problems(await doctor(hub, code=1))
-    assert "no guard runs" in absent["text"] and "replaced spawner_class" in absent["fix"]
+    assert "No guard runs" in absent["text"] and "replaced spawner_class" in absent["fix"]
     assert "--mode observe" in no_rights["fix"]  # it asks for no more than it knows is needed
     await paste(no_rights["fix"])
     hub.configure(SPAWNER + "\nc.VAGuard.force_after = '5m'")
@@ -76,7 +76,7 @@ async def test_doctor_leads_from_a_hub_with_no_guard_to_one_that_repairs(
 
     for first in range(0, MOST_VOLUMES_FOR_POLICIES + 1, 20):
         await asyncio.gather(*map(add_volume, range(first, first + 20)))
-    assert "run the controller apart" in (await doctor(hub, code=0)).stdout
+    assert "Let the sweep release volumes" in (await doctor(hub, code=0)).stdout
 
 
 async def test_doctor_compares_the_hub_with_the_sweep(bed, own_hub, doctor, paste, start_sweep):
@@ -88,7 +88,7 @@ async def test_doctor_compares_the_hub_with_the_sweep(bed, own_hub, doctor, past
     assert "does not need" not in (await doctor(hub)).stdout
 
     absent, no_rights, *_ = problems(await doctor(hub, "--sweep-account=sweeper", code=1))
-    assert "no sweep runs" in absent["text"]
+    assert "No sweep runs" in absent["text"]
     await paste(no_rights["fix"])
     token = await plane.token(hub.namespace, "sweeper")
     kubeconfig = plane.write_kubeconfig("sweeper", token, namespace=hub.namespace)
@@ -96,7 +96,7 @@ async def test_doctor_compares_the_hub_with_the_sweep(bed, own_hub, doctor, past
     sweep = await start_sweep(hub, *words, f"--force-drivers={RBD.name}", kubeconfig=kubeconfig)
     differing = await doctor(hub, code=1, until_it_says="sweeper has the rights of the sweep")
     assert [item["text"] for item in problems(differing)] == [
-        f"force_drivers is empty in the hub, and {RBD.name} in the sweep"
+        f"force_drivers is empty in the hub, and {RBD.name} in the sweep."
     ]
 
     sweep.kill()
@@ -107,6 +107,22 @@ async def test_doctor_compares_the_hub_with_the_sweep(bed, own_hub, doctor, past
 
     await until(is_well, "the hub and the sweep to agree")
     await bed.grant(hub.namespace, "pin", verb="delete", sweep_account="sweeper")
+
+
+async def test_doctor_lists_a_new_hub_that_has_no_claims_and_no_guard(bed, admin):
+    namespace = await bed.new_namespace()
+    labels = {"app": "jupyterhub", "component": "hub"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "hub", "image": "i"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    deployment = {"metadata": {"name": "hub", "labels": labels}, "spec": spec}
+    await bed.client.create("deployments", deployment, namespace)
+
+    found = (await admin("doctor", "-A", "-o", "json", code=1)).items
+
+    texts = [item["text"] for item in found if item["namespace"] == namespace]
+    assert f"No guard runs in the hub in {namespace}." in texts
+    assert "wrong namespace" not in str(texts)
+    await bed.client.delete("deployments", "hub", namespace)
 
 
 async def test_only_the_api_servers_clock_says_whether_a_guard_is_alive(bed, admin):
@@ -130,7 +146,7 @@ async def test_only_the_api_servers_clock_says_whether_a_guard_is_alive(bed, adm
     await say("hub", 2001)
     await say("sweep", 2001, user_namespace_prefix="x'; id; '")
     assert await alive() == {"hub": True}
-    assert "makes no sense" in (await admin("doctor", "-n", namespace, code=1)).stderr
+    assert "is not valid" in (await admin("doctor", "-n", namespace, code=1)).stderr
 
     await bed.client.delete("leases", "va-guard-sweep", namespace)
     lease = await say("sweep", 2999)
@@ -157,7 +173,7 @@ async def test_doctor_compares_each_driver_with_what_is_in_the_cluster(hub, doct
         ("ok", f"{NFS.name} (1 volume) is classed network-filesystem"),
         ("ok", f"{RBD.name} (1 volume) is classed block"),
         ("note", f"{UNLISTED.name} (1 volume) is classed block"),
-        ("note", "tpyo.io is in the options"),
+        ("note", "tpyo.io is in the guard's options"),
         ("problem", "needs no attach, but has 1 attachment left"),
         ("problem", "nothing keeps two nodes from writing"),
     ]:

@@ -10,3 +10,10 @@ class Finding:
     check: str
     text: str
     fix: str | None = None
+    """A command to paste, or whole sentences."""
+
+
+def option_text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value) or "empty"
+    return f"{value:g}" if isinstance(value, float) else str(value or "unset")

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 
-from ...kube.rights import Grant
 from ...rules.drivers import Storage, classify, never_fences, serves_block_devices
 from ...rules.facts import Attachment
 from ..hubs import Hub
@@ -14,17 +13,22 @@ from . import Finding
 
 _ANSWER_TIME = timedelta(seconds=30)
 _MEANING = {
-    Storage.EXCLUSIVE: "released from machines that are off or gone",
-    Storage.NETWORK_FILESYSTEM: "released from machines that are off, gone, or Ready with no pod",
-    Storage.BLOCK: "released once it is unmounted, or its machine is certain not to be running",
+    Storage.EXCLUSIVE: "The guard releases them from machines that are off or gone.",
+    Storage.NETWORK_FILESYSTEM: (
+        "The guard releases them from machines that are off or gone. If a detach cannot break the "
+        "mount, it also releases them from a Ready node where no pod uses them."
+    ),
+    Storage.BLOCK: (
+        "The guard releases them only once they are unmounted, or their machine is surely off."
+    ),
 }
 _RECREATE = (
-    "attachRequired cannot be edited, so a chart upgrade that changes it stops half-way: "
-    "delete the CSIDriver object and upgrade the driver's chart again"
+    "To change attachRequired, delete the CSIDriver object and upgrade the driver's chart again, "
+    "because Kubernetes does not let that field be edited."
 )
 
 
-async def check(hub: Hub, grant: Grant) -> AsyncIterator[Finding]:
+async def check(hub: Hub) -> AsyncIterator[Finding]:
     policy = hub.policy
     groups: dict[tuple[str, Storage, bool], list[Entry]] = defaultdict(list)
     for entry in (await survey([hub])).entries:
@@ -32,7 +36,7 @@ async def check(hub: Hub, grant: Grant) -> AsyncIterator[Finding]:
             storage = classify(volume, policy)
             groups[volume.driver, storage, volume.attach_required].append(entry)
     if not groups:
-        yield Finding("ok", "drivers", f"no claim in {grant.namespace} uses a CSI driver yet")
+        yield Finding("ok", "drivers", f"No claim in {hub.scope.namespace} uses a CSI driver yet.")
     for (driver, storage, attach_required), entries in sorted(groups.items()):
         look_at = _driver_that_attaches if attach_required else _driver_that_does_not_attach
         for finding in look_at(driver, storage, entries):
@@ -40,16 +44,16 @@ async def check(hub: Hub, grant: Grant) -> AsyncIterator[Finding]:
     in_use = {driver for driver, _, _ in groups}
     named = policy.exclusive_drivers | policy.share_drivers | policy.force_drivers
     for driver in sorted(named - in_use):
-        text = f"{driver} is in the options, but no claim uses it"
-        yield Finding("note", "drivers", text, "compare the name with `kubectl get csidrivers`")
+        text = f"{driver} is in the guard's options, but no claim uses it."
+        yield Finding("note", "drivers", text, "Compare the name with `kubectl get csidrivers`.")
 
 
 def _driver_that_attaches(driver: str, storage: Storage, entries: list[Entry]) -> Iterator[Finding]:
-    text = f"{driver} ({count(len(entries), 'volume')}) is classed {storage}: {_MEANING[storage]}"
+    text = f"{driver} ({count(len(entries), 'volume')}) is classed {storage}. {_MEANING[storage]}"
     if storage is Storage.BLOCK and not never_fences(driver):
-        fix = "add it to exclusive_drivers only if a detach unplugs the disk from the machine"
+        fix = "If its detach cuts a running machine off from the disk, add it to exclusive_drivers."
         if not serves_block_devices(driver):
-            fix += ", or to share_drivers if it is a network filesystem"
+            fix += " If it serves a network filesystem, add it to share_drivers."
         yield Finding("note", "drivers", text, fix)
     else:
         yield Finding("ok", "drivers", text)
@@ -63,8 +67,8 @@ def _driver_that_attaches(driver: str, storage: Storage, entries: list[Entry]) -
         yield Finding(
             "problem",
             "drivers",
-            f"{driver} requires attachments, but no attacher answers {len(unanswered)} of them",
-            "start the driver's csi-attacher, or set attachRequired to false if it has none. "
+            f"{driver} requires attachments, but no attacher answers {len(unanswered)} of them.",
+            "Start the driver's csi-attacher. If it has none, set attachRequired to false. "
             + _RECREATE,
         )
 
@@ -73,14 +77,14 @@ def _driver_that_does_not_attach(
     driver: str, storage: Storage, entries: list[Entry]
 ) -> Iterator[Finding]:
     volumes = count(len(entries), "volume")
-    text = f"{driver} ({volumes}) is classed {storage}, and needs no attach: nothing to guard"
+    text = f"{driver} ({volumes}) is classed {storage}, and needs no attach."
     yield Finding("ok", "drivers", text)
     if left := sorted(attachment.name for attachment in _attachments(entries)):
         yield Finding(
             "problem",
             "drivers",
             f"{driver} needs no attach, but has {count(len(left), 'attachment')} left. They block "
-            "nothing now, and would if attachRequired came back",
+            "nothing now, but would if attachRequired became true again.",
             entries[0].hub.session.to_paste(
                 ["kubectl", "delete", "volumeattachment", "--wait=false", *left]
             ),
@@ -93,8 +97,8 @@ def _driver_that_does_not_attach(
             "problem",
             "drivers",
             f"{driver} needs no attach, so nothing keeps two nodes from writing to its "
-            f"{count(len(unprotected), 'block volume')}, unless they are local to one node",
-            f"set attachRequired to true, or use ReadWriteOncePod claims. {_RECREATE}",
+            f"{count(len(unprotected), 'block volume')}, unless they are local to one node.",
+            f"Set attachRequired to true, or use ReadWriteOncePod claims. {_RECREATE}",
         )
 
 
