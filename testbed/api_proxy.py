@@ -22,6 +22,18 @@ def failure(status, retry_after=1):
     return web.json_response(body, status=status)
 
 
+def _as_json(status, body):
+    return lambda: web.Response(status=status, body=body, content_type="application/json")
+
+
+ODD_ANSWERS = [
+    *(_as_json(status, body) for status in (200, 503) for body in (b"", b"null", b"[]", b"{}")),
+    _as_json(502, b'"bad gateway"'),
+    lambda: web.Response(text="<html>Please log in</html>", content_type="text/html"),
+]
+"""What a gateway in front of the API server may send in its place."""
+
+
 class ApiProxy:
     def __init__(self, target):
         self.interfere = None

@@ -38,7 +38,7 @@ SCENES = [
     Scene("The controller forgot an attachment", s.forgotten_attachment, EBS, "old", "there"),
     Scene("The old node has no pod address left", s.no_pod_address_left, EBS, "new", "another"),
     Scene("The node was powered off", s.node_powered_off, EBS, "new", "moved"),
-    Scene("The cloud deleted the node", s.node_deleted, RBD, "new", "moved"),
+    Scene("The cloud deleted the node", s.node_deleted, EBS, "new", "moved"),
     Scene(
         "The node was deleted, and the detach fails", s.node_deleted, CLOUD_DIRECTOR, "new", "moved"
     ),

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from itertools import count
 
-from .api_proxy import failure, is_from_guard
+from .api_proxy import ODD_ANSWERS, failure, is_from_guard
 from .client import unless_overtaken
 from .events import timestamp
 from .kubelet import SHUTDOWN_TAINT
@@ -29,7 +29,7 @@ class Faults:
         self.called_off = asyncio.Event()
         self.forced_off = []
         """Pods that left the API while their machine was cut off and wrote to an unfenced disk."""
-        self.control_is_down = False
+        self.control_is_down = self.guard_is_blind = False
         self.shortest_cut = 2
         self._bed, self._hub = bed, hub
         self._serial = count(1)
@@ -60,7 +60,9 @@ class Faults:
             self.powered_off,
             self.boots_under_the_taint,
             self.hibernated,
-            self.bare_metal_that_the_cloud_cannot_find,
+            self.cut_off_under_a_taint_that_was_left,
+            self.the_cloud_cannot_see_it,
+            self.karpenters_finalizer_is_stripped,
             self.deleted,
             self.deleted_with_a_late_event,
             self.deleted_by_karpenter,
@@ -117,12 +119,26 @@ class Faults:
             await self._bring_back(node)
             await node.taint(SHUTDOWN_TAINT, on=False)
 
-    async def bare_metal_that_the_cloud_cannot_find(self, rng, node):
-        if node.provider_id:
-            return None
+    async def cut_off_under_a_taint_that_was_left(self, rng, node):
+        await node.taint(SHUTDOWN_TAINT)
+        await self.cut_off(rng, node)
+        await node.taint(SHUTDOWN_TAINT, on=False)
+
+    async def the_cloud_cannot_see_it(self, rng, node):
         _stop_all_but_the_unfenced_mounts(node)
+        await node.until_not_ready()
         await node.post_deletion_event()
         return await self.deleted_while_running(rng, node)
+
+    async def karpenters_finalizer_is_stripped(self, rng, node):
+        await node.add_karpenter_finalizer()
+        await self._bed.client.delete("nodes", node.name)
+        await self.pause(rng, 0, 10)
+        await node.remove_from_cluster()
+        await self._bed.client.patch("nodes", node.name, {"metadata": {"finalizers": []}})
+        await self.pause(rng, 30, 60)
+        await node.destroy(event=False)
+        return await self._replace(rng, node)
 
     async def boots_under_the_taint(self, rng, node):
         """The cloud's taint lands late, when the machine has mounted its pods' disks again."""
@@ -152,6 +168,8 @@ class Faults:
         return await self._replace(rng, node)
 
     async def deleted_with_a_late_event(self, rng, node):
+        node.power_off()
+        await node.until_not_ready()
         await node.destroy(event=False)
         await self.pause(rng, 1, 20)
         await node.post_deletion_event()
@@ -160,7 +178,7 @@ class Faults:
     async def deleted_by_karpenter(self, rng, node):
         await node.add_karpenter_finalizer()
         await node.remove_from_cluster()
-        await self.pause(rng, 2, 20)
+        await self.pause(rng, 2, 30)
         await node.destroy(event=False)
         return await self._replace(rng, node)
 
@@ -250,7 +268,15 @@ class Faults:
 
     @property
     def of_the_api(self):
-        return [self.api_slow, self.api_429s, self.api_500s, self.watch_dropped, self.watch_expired]
+        return [
+            self.api_slow,
+            self.api_429s,
+            self.api_500s,
+            self.gateway_answers_oddly,
+            self.watch_dropped,
+            self.watch_expired,
+            self.watches_fall_silent,
+        ]
 
     async def api_slow(self, rng, _):
         await self._interfere(rng, lambda request: asyncio.sleep(rng.expovariate(1 / 0.3)))
@@ -260,6 +286,21 @@ class Faults:
 
     async def api_500s(self, rng, _):
         await self._refuse_some(rng, 500)
+
+    async def gateway_answers_oddly(self, rng, _):
+        async def answer(request):
+            return (
+                rng.choice(ODD_ANSWERS)() if is_from_guard(request) and rng.random() < 0.2 else None
+            )
+
+        await self._interfere(rng, answer)
+
+    async def watches_fall_silent(self, rng, _):
+        self.guard_is_blind = self._hub.proxy.watches_are_frozen = True
+        await self.pause(rng, 2, 25)
+        self._hub.proxy.watches_are_frozen = False
+        await self.pause(rng, 5, 5)
+        self.guard_is_blind = False
 
     async def watch_dropped(self, rng, _):
         await self._hub.proxy.break_watches(expired=False)

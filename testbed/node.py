@@ -131,6 +131,7 @@ class Node(ABC):
                 self._cluster.truth.unplug(self.machine, disk)
         await self._dismantle()
         if event and self.machine.in_cluster:
+            await self.until_not_ready()  # the cloud's controller asks only about such nodes
             await self.post_deletion_event()
         await self._delete_objects()
 

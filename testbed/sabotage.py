@@ -8,7 +8,7 @@ from jupyterhub_va_guard.kube import parse
 from jupyterhub_va_guard.rules import decide, drivers, facts, machines, starts
 from jupyterhub_va_guard.rules.history import NodeHistory
 
-from .truth import NFS, RBD, SCALEWAY
+from .truth import EBS, NFS, RBD, SCALEWAY
 
 SABOTAGES = {}
 
@@ -51,8 +51,13 @@ def shutdown_taint():
 @_shown_by("boots_under_the_taint")
 def silent_kubelet():
     """The shutdown taint is believed whatever the kubelet does."""
-    silent = {"kubelet": facts.Kubelet.SILENT, "stirred": False}
-    _edit(NodeHistory, "host", lambda host: host if host.ready else replace(host, **silent))
+
+    def as_off(host):
+        if host.ready or not host.node or facts.SHUTDOWN_TAINT not in host.node.taints:
+            return host
+        return replace(host, kubelet=facts.Kubelet.SILENT, evidence={facts.Evidence.SHUTDOWN_SEEN})
+
+    _edit(NodeHistory, "host", as_off)
 
 
 @_shown_by("cut_off_with_a_fast_clock", on=NFS)
@@ -69,30 +74,30 @@ def live_kubelet():
 @_shown_by("hibernated", on=RBD)
 def powered_off():
     """Every cloud's shutdown taint counts as a power-off."""
-    machines.OFF_MEANS_POWERED_OFF = machines.KNOWN_CLOUDS
+    machines.OFF_MEANS_POWERED_OFF |= {"aws"}
 
 
-@_shown_by("bare_metal_that_the_cloud_cannot_find")
-def known_cloud():
-    """The cloud's Event is believed of a Node that is no machine of the cloud's."""
-    machines.KNOWN_CLOUDS |= {None}
+@_shown_by("the_cloud_cannot_see_it", on=RBD)
+def fence():
+    """The cloud's Event frees a volume that nothing fences."""
+    machines._fence = lambda *_: "no fence is needed"
 
 
 @_shown_by("deleted_while_running")
 def machine_is_gone():
     """A deleted Node counts as a machine that is gone."""
-    machines._why_it_is_gone = lambda *_: "the node is deleted"
+    machines._why_it_is_gone = lambda host: None if host.node else "the node is deleted"
 
 
-@_shown_by("deleted_by_karpenter")
+@_shown_by("karpenters_finalizer_is_stripped", on=EBS)
 def karpenter():
-    """A Node that Karpenter is still holding counts as one that it has let go."""
+    """A Node that is deleted counts as one whose kubelet was silent."""
 
-    def as_gone(host):
-        is_held = host.node and host.node.karpenter_is_ending_it
-        return facts.Host(host.name, None, last_seen=host) if is_held else host
+    def as_silent(host):
+        last = host.last_seen
+        return replace(host, last_seen=last and replace(last, kubelet=facts.Kubelet.SILENT))
 
-    _edit(NodeHistory, "host", as_gone)
+    _edit(NodeHistory, "host", as_silent)
 
 
 @_shown_by("stale_attachment", "cordoned", on=SCALEWAY)

@@ -36,10 +36,11 @@ class SpawnWitness:
     def __init__(self, cluster, faults, student):
         self._cluster, self._faults, self._student = cluster, faults, student
         self._had_a_safe_node = True
-        self._waits_for_a_volume = False
+        self._waits_for_a_volume = self._was_plain = False
 
     def look(self):
         pod = self._student.pod()
+        self._was_plain |= self._faults.guard_is_blind
         self._had_a_safe_node &= self._could_move(pod)
         if pod and "deletionTimestamp" not in pod["metadata"]:
             # A simulated node starts a pod the moment that it has its volumes.
@@ -48,7 +49,7 @@ class SpawnWitness:
 
     def judge_timeout(self, spawn):
         story = f"{self._student.name}: {spawn.messages}"
-        if not self._waits_for_a_volume:
+        if self._was_plain or not self._waits_for_a_volume:
             return []
         if "could not start in time" not in spawn.failure:
             return [f"a spawn failed for a volume's sake without its cause, for {story}"]

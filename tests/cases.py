@@ -4,10 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from jupyterhub_va_guard.rules.facts import (
+    SHUTDOWN_TAINT,
     Attachment,
     Case,
     Claim,
     CloudDeletion,
+    Evidence,
     Host,
     Kubelet,
     Node,
@@ -50,8 +52,7 @@ def case(
     known_to_controller=True,
     kubelet=None,
     node_id="vm-1",
-    saw_shutdown=True,
-    stirred=False,
+    evidence=None,
     of=None,
     of_attachment=None,
     of_node=None,
@@ -74,13 +75,16 @@ def case(
         volumes_in_use=("kubernetes.io/csi/other^vol-1", *entry * in_use),
         volumes_attached=entry * known_to_controller,
     )
+    if evidence is None:
+        evidence = [Evidence.SHUTDOWN_SEEN] * (SHUTDOWN_TAINT in taints and not ready)
+    if any(event.node_uid == its_node.uid for event in events):
+        evidence = [*evidence, Evidence.CLOUD_DELETION]
     host = Host(
         node,
         replace(its_node, **of_node or {}),
         {driver: node_id} if node_id else {},
         kubelet or (Kubelet.LIVE if ready else Kubelet.SILENT),
-        saw_shutdown,
-        stirred,
+        frozenset(evidence),
     )
     if gone:
         host = Host(node, None, last_seen=host if seen else None, cloud_deletions=tuple(events))

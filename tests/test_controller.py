@@ -70,7 +70,7 @@ async def test_spawns_keep_off_a_node_only_while_a_release_is_near(
     world, driver, saw_the_stop, repairs_happen, expected
 ):
     world.start()
-    world.controller.repairs_happen = lambda: repairs_happen
+    world.controller.repairs_happen = lambda _: repairs_happen
     world.errors["node"] = ApiError("GET", "down", 500)
     await world.run_servers(driver=driver)
     world.stop_servers()
@@ -79,7 +79,7 @@ async def test_spawns_keep_off_a_node_only_while_a_release_is_near(
     status.began_with_a_stop, near = saw_the_stop, []
 
     for second in range(120):
-        near += [second] * status.may_be_released_now(now(), world.controller.policy)
+        near += [second] * status.may_be_released_now(now(), world.controller.policy_in("jhub"))
         await sleep(1)
 
     assert near == list(expected)
@@ -270,26 +270,27 @@ async def test_taint_that_lands_on_a_booting_machine_proves_nothing_once_it_is_c
     assert world.writes == []
 
 
-@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("from_watch", [True, False])
 @in_virtual_time
-async def test_unfenced_disk_needs_a_taint_that_the_watch_saw_come(world, at_once):
+async def test_unfenced_disk_needs_a_taint_that_the_watch_saw_come(world, from_watch):
     world.start()
     await world.run_servers(driver=RBD)
     world.edit_node(ready=False, unreachable=True, provider="openstack")
     world.renews = False
 
     tainted = replace(world.cache.nodes.get("a"), taints=frozenset({SHUTDOWN_TAINT}))
-    world.cache.nodes.put("a", tainted, at_once=at_once)
+    world.cache.nodes.put("a", tainted, from_watch=from_watch)
     await sleep(3600)
 
-    assert bool(world.writes) is at_once
+    assert bool(world.writes) is from_watch
 
 
 @pytest.mark.parametrize("delay", [0, 300])
 @in_virtual_time
 async def test_deleted_node_is_freed_the_moment_that_the_clouds_event_comes(world, delay):
     world.start()
-    await world.run_servers(driver=RBD)
+    await world.run_servers()
+    world.edit_node(ready=False, unreachable=True)
     world.cache.nodes.put("a", None)
     await sleep(delay)
     assert world.writes == []
@@ -308,7 +309,7 @@ async def test_node_that_went_during_a_gap_in_the_watch_is_not_known_to_have_sta
     world.shut_down()
     await sleep(5)
 
-    world.cache.nodes.put("a", None, at_once=False)
+    world.cache.nodes.put("a", None, from_watch=False)
     world.has_rights = True
     await sleep(3600)
 

@@ -24,9 +24,10 @@ from jupyterhub_va_guard.rules.facts import (
     OUT_OF_SERVICE_TAINT,
     SHUTDOWN_TAINT,
     CloudDeletion,
+    Evidence,
     Kubelet,
 )
-from jupyterhub_va_guard.rules.judges import AdminsWord
+from jupyterhub_va_guard.rules.judges import ManualOverride
 from jupyterhub_va_guard.rules.machines import could_be_mounted_twice, dead_server
 
 EDIT, DELETE, DROP = Write.REMOVE_IN_USE_ENTRY, Write.DELETE_ATTACHMENT, Write.DROP_FINALIZER
@@ -35,9 +36,11 @@ LOST = {"deleting": True, "detach_error": NOT_FOUND}
 DEAD = {"gone": True, "of_attachment": LOST, "not_found_for": 5}
 OFF = {"ready": False, "taints": [SHUTDOWN_TAINT]}
 OUT = {"ready": False, "taints": [OUT_OF_SERVICE_TAINT]}
-DESTROYED = {"gone": True, "events": [CLOUD_EVENT]}
+DESTROYED = {"gone": True, "ready": False, "events": [CLOUD_EVENT]}
 OPENSTACK = {"of_node": {"provider": "openstack"}}
-KARPENTER = {"gone": True, "of_node": {"karpenter_is_ending_it": True}}
+KARPENTER = {"gone": True, "ready": False, "evidence": [Evidence.KARPENTER]}
+HELD_BY_A_FINALIZER = {"ready": False, "events": [CLOUD_EVENT], "of_node": {"deleting": True}}
+INFERRED = {"evidence": [Evidence.SHUTDOWN_INFERRED]}
 NEWER_NODE = {"of_node": {"created": AFTER}}
 ON_B = {"siblings": (attachment(node="b", created=AFTER),)}
 HELD = {"holders": (VIEWER,)}
@@ -59,7 +62,7 @@ TABLE = {
     "dead on RBD": (case(RBD, **DEAD), 2, "detach-failing", None),
     "dead on NFS": (case(NFS, **DEAD), 2, "detach-failing", None),
     "dead, held": (case(**DEAD, **HELD), 2, "detach-failing", None),
-    "dead on Azure": (case(AZURE, **DEAD), 1, "dead-attachment", DROP),
+    "dead on Azure": (case(AZURE, **DEAD), 2, "detach-failing", None),
     "dead on an Azure shared disk": (
         case(AZURE, **DEAD, of={"attributes": {"maxShares": "2"}}),
         2,
@@ -123,17 +126,17 @@ TABLE = {
         "may-be-writing",
         None,
     ),
-    "off, booted and cut off": (case(**OFF, stirred=True), 6, "may-be-writing", None),
+    "off, booted and cut off": (case(**OFF, evidence=[]), 6, "may-be-writing", None),
     "off, but a later node": (case(**OFF, **NEWER_NODE), 6, "may-be-writing", None),
     "off, but another machine": (case(**OFF, node_id="vm-2"), 6, "may-be-writing", None),
     "powered off, RBD": (case(RBD, **OFF, **OPENSTACK, unchanged_for=0), 4, "node-off", EDIT),
     "powered off unseen, RBD": (
-        case(RBD, **OFF, **OPENSTACK, saw_shutdown=False),
+        case(RBD, **OFF, **OPENSTACK, **INFERRED),
         6,
         "may-be-writing",
         None,
     ),
-    "off unseen": (case(**OFF, saw_shutdown=False), 4, "node-off", EDIT),
+    "off unseen": (case(**OFF, **INFERRED), 4, "node-off", EDIT),
     "out of service, forgotten": (
         case(RBD, **OUT, in_use=False, known_to_controller=False),
         3,
@@ -143,7 +146,32 @@ TABLE = {
     "deleted by hand": (case(gone=True, unchanged_for=1e9), 6, "may-be-writing", None),
     "deleted just now": (case(gone=True, unchanged_for=1), 6, "settling", None),
     "deleted by the cloud": (case(**DESTROYED, unchanged_for=0), 5, "node-deleted", DELETE),
-    "deleted by the cloud, RBD": (case(RBD, **DESTROYED), 5, "node-deleted", DELETE),
+    "deleted by the cloud, RBD": (case(RBD, **DESTROYED), 6, "may-be-writing", None),
+    "deleted by the cloud, with a live kubelet": (
+        case(**DESTROYED, kubelet=Kubelet.LIVE),
+        6,
+        "may-be-writing",
+        None,
+    ),
+    "deleted by the cloud, not known to be silent": (
+        case(**DESTROYED, kubelet=Kubelet.UNKNOWN),
+        6,
+        "may-be-writing",
+        None,
+    ),
+    "deleted by the cloud, held by a finalizer": (
+        case(**HELD_BY_A_FINALIZER),
+        5,
+        "node-deleted",
+        EDIT,
+    ),
+    "held by a finalizer, RBD": (case(RBD, **HELD_BY_A_FINALIZER), 6, "may-be-writing", None),
+    "an Event, and no deletion": (
+        case(ready=False, events=[CLOUD_EVENT]),
+        6,
+        "may-be-writing",
+        None,
+    ),
     "bare metal that the cloud cannot find, RBD": (
         case(RBD, **DESTROYED, of_node={"provider": None}),
         6,
@@ -170,7 +198,14 @@ TABLE = {
         None,
     ),
     "Event about a later Node": (case(**DESTROYED, **NEWER_NODE), 6, "may-be-writing", None),
-    "Karpenter, RBD": (case(RBD, **KARPENTER), 5, "node-deleted", DELETE),
+    "Karpenter": (case(**KARPENTER), 5, "node-deleted", DELETE),
+    "Karpenter, RBD": (case(RBD, **KARPENTER), 6, "may-be-writing", None),
+    "Karpenter, with a live kubelet": (
+        case(**KARPENTER, kubelet=Kubelet.LIVE),
+        6,
+        "may-be-writing",
+        None,
+    ),
     "deleted while off": (case(gone=True, **OFF), 5, "node-deleted", DELETE),
     "deleted while off, RBD": (case(RBD, gone=True, **OFF), 6, "may-be-writing", None),
     "deleted while out of service, RBD": (case(RBD, gone=True, **OUT), 5, "node-deleted", DELETE),
@@ -182,8 +217,8 @@ TABLE = {
         None,
     ),
     "in use elsewhere, unknown driver": (
-        case("x.example", **DESTROYED, **ON_B),
-        5,
+        case("x.example", in_use=False, **ON_B),
+        10,
         "attached-elsewhere",
         None,
     ),
@@ -231,6 +266,12 @@ TABLE = {
     "we removed the entry": (case(in_use=False, entry_removed=True), 12, "unproven", None),
     "NFS": (case(NFS), 11, "network-filesystem", EDIT),
     "NFS, dead but still Ready": (case(NFS, kubelet=Kubelet.SILENT), 12, "unproven", None),
+    "NFS whose detach ends the export": (
+        case("csi.trident.netapp.io", of={"attributes": {"protocol": "file"}}),
+        12,
+        "still-mounted",
+        None,
+    ),
     "NFS, unsettled": (case(NFS, unchanged_for=0), 11, "settling", None),
     "mounted": (case(unchanged_for=1e9), 12, "still-mounted", None),
     "mounted, unsettled": (case(unchanged_for=0), 12, "settling", None),
@@ -286,7 +327,8 @@ def test_pin_needs_one_node_that_suits_every_volume(cases, node):
     ("facts", "others", "is_dead"),
     [
         (case(**OFF), [], True),
-        (case(RBD, **DESTROYED), [], True),
+        (case(**DESTROYED), [], True),
+        (case(**DESTROYED), [volume(RBD)], False),
         (case(RBD, **OUT), [volume(RBD)], True),
         (case(**OFF), [volume(NFS)], True),
         (case(**OFF), [volume(RBD, attach_required=False)], False),
@@ -326,7 +368,7 @@ def test_which_volumes_need_their_old_pod_to_stay(subject, is_at_risk):
         (case(), case(**HELD), True, None),
         (case(ready=False), case(), False, None),
         (case(in_use=False), case(), False, None),
-        (case(**OFF), case(**OFF, stirred=True), False, None),
+        (case(**OFF), case(**OFF, evidence=[]), False, None),
         (case(), case(**ON_B), False, None),
         (case(), case(node="b"), False, None),
         (case(), case(of_attachment=DELETING), True, None),
@@ -336,4 +378,4 @@ def test_which_volumes_need_their_old_pod_to_stay(subject, is_at_risk):
     ],
 )
 def test_admins_word_covers_only_what_they_were_shown(shown, now, drop, write):
-    assert AdminsWord([shown], drop_finalizer=drop).decide(now, Policy()).write == write
+    assert ManualOverride([shown], drop_finalizer=drop).decide(now, Policy()).write == write

@@ -21,8 +21,9 @@ from cases import (
 
 from jupyterhub_va_guard.rules.decide import decide, node_to_pin
 from jupyterhub_va_guard.rules.decision import Action, Policy, Write
-from jupyterhub_va_guard.rules.facts import OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT, Kubelet
+from jupyterhub_va_guard.rules.facts import OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT, Evidence, Kubelet
 
+SEEN, INFERRED = Evidence.SHUTDOWN_SEEN, Evidence.SHUTDOWN_INFERRED
 UNKNOWN = "unknown.example.com"
 FORCING = Policy(force_drivers={EBS, CINDER, RBD, NFS, UNKNOWN}, force_after=0)
 
@@ -55,12 +56,11 @@ def arbitrary_arguments(rng):
         "kubelet": rng.choice([Kubelet.LIVE, Kubelet.LIVE, Kubelet.SILENT, Kubelet.UNKNOWN]),
         "seen": chance(0.7),
         "events": [CLOUD_EVENT] * chance(0.4),
-        "saw_shutdown": chance(0.7),
-        "stirred": chance(0.2),
+        "evidence": [each for each in (SEEN, INFERRED, Evidence.KARPENTER) if chance(0.2)],
         "of_node": {
             "provider": rng.choice(["aws", "openstack", None]),
             "created": rng.choice([BEFORE] * 9 + [AFTER]),
-            "karpenter_is_ending_it": chance(0.1),
+            "deleting": chance(0.3),
         },
         "holders": rng.choice([(), (), (), (VIEWER,), (replace(VIEWER, node=None),)]),
         "siblings": (attachment(node="b", created=AFTER),) * chance(0.3),
@@ -90,18 +90,19 @@ def documented_proofs(given):
     other_machine = not same_machine and given["node_id"] is not None
     is_that_node = node["created"] == BEFORE
     out_of_service = not given["ready"] and OUT_OF_SERVICE_TAINT in given["taints"]
-    off = (
-        not given["ready"]
-        and SHUTDOWN_TAINT in given["taints"]
-        and given["kubelet"] is Kubelet.SILENT
-        and not given["stirred"]
-        and (fenceable or (given["saw_shutdown"] and node["provider"] == "openstack"))
-    )
-    machine_is_gone = given["events"] and fenceable
-    if given["seen"]:
-        cloud = given["events"] and (fenceable or node["provider"])
-        ended = out_of_service or off or node["karpenter_is_ending_it"] or cloud
+    silent, evidence = given["kubelet"] is Kubelet.SILENT, set(given["evidence"])
+    is_powered_off = SEEN in evidence and node["provider"] == "openstack"
+    is_off = is_powered_off or (fenceable and evidence & {SEEN, INFERRED})
+    off = not given["ready"] and silent and is_off
+    said_to_be_gone = silent and fenceable and (given["events"] or Evidence.KARPENTER in evidence)
+    if not gone:
+        is_held = node["deleting"] and not ready
+        machine_is_gone = is_held and said_to_be_gone and is_that_node and not other_machine
+    elif given["seen"]:
+        ended = out_of_service or off or said_to_be_gone
         machine_is_gone = ended and is_that_node and not other_machine
+    else:
+        machine_is_gone = given["events"] and fenceable
     handle = given["of"]["handle"]
     recognisable = handle == "vol-1" or (handle is None and given["known_to_controller"])
     live = ready and same_machine and settled and given["kubelet"] is Kubelet.LIVE
@@ -109,7 +110,7 @@ def documented_proofs(given):
     return {
         3: not gone and out_of_service and is_that_node and not given["known_to_controller"],
         4: not gone and off and is_that_node and not other_machine,
-        5: (gone and machine_is_gone) or replaced,
+        5: machine_is_gone or replaced,
         10: live
         and not in_use
         and recognisable
@@ -159,7 +160,10 @@ FORGETTING = {
     "the handle": lambda given: {"of": given["of"] | {"handle": given["of"]["handle"] and "wrong"}},
     "how long": lambda given: {"unchanged_for": 0, "not_found_for": 0},
     "the cloud's Event": lambda given: {"events": []},
-    "the taint's coming": lambda given: {"saw_shutdown": False},
+    "the taint's coming": lambda given: {
+        "evidence": [INFERRED if each is SEEN else each for each in given["evidence"]]
+    },
+    "every word": lambda given: {"evidence": []},
     "the provider": lambda given: {"of_node": given["of_node"] | {"provider": None}},
     "the driver's error": lambda given: {
         "of_attachment": given["of_attachment"] | {"detach_error": None}

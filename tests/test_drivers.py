@@ -135,7 +135,7 @@ def test_share_drivers_settles_a_doubt_and_overrules_no_knowledge(subject, expec
     [
         (volume(EBS), True, True),
         (volume(EBS, "local-ebs://dev/xvdb"), False, True),
-        (volume(AZURE, maxShares="2"), False, True),
+        (volume(AZURE), False, True),
         (volume(GCE), True, True),
         (volume(GCE, **{"force-attach": "true"}), False, True),
         (volume("cinder.csi.openstack.org"), False, True),

@@ -5,6 +5,7 @@ import re
 
 from testbed import situations as s
 from testbed.hub import SPAWNER
+from testbed.kubelet import OUT_OF_SERVICE_TAINT
 from testbed.processes import until
 from testbed.simulated_node import DEVICE_NOT_FOUND
 from testbed.truth import NO_ATTACH, RBD
@@ -121,7 +122,8 @@ async def test_starting_pod_stays_on_a_lost_node_that_may_have_mounted_an_unfenc
     student.b.cut_off()
     await spawn.until_it_says("It may have opened your files")
     assert not student.log("va-guard: withdraw")
-    await student.b.destroy()
+    student.b.power_off()
+    await student.b.taint(OUT_OF_SERVICE_TAINT, "NoExecute")
 
     assert (await spawn).succeeded and student.node() is student.a
 

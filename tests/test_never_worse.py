@@ -93,7 +93,7 @@ async def test_new_user_costs_no_request(bed, own_hub):
 
 
 @pytest.mark.parametrize("lacking", ["list", "watch"])
-async def test_hub_that_may_not_watch_claims_reads_them_and_warns_once(bed, own_hub, lacking):
+async def test_hub_that_may_not_watch_claims_spawns_plainly_and_warns_once(bed, own_hub, lacking):
     namespace = await bed.new_namespace()
     [core, events] = CHART_RULES
     claims = "persistentvolumeclaims"
@@ -105,10 +105,10 @@ async def test_hub_that_may_not_watch_claims_reads_them_and_warns_once(bed, own_
     await bed.client.patch("roles", "hub", {"rules": rules}, namespace)
     hub = await own_hub(namespace=namespace)
     student = await bed.student(hub)
-    await s.stuck_unmount(student)
+    await s.just_stopped(student)
 
     assert (await student.spawn()).succeeded
-    assert student.node() is student.a
+    assert student.node() is student.b and not await hub.metric("up")
 
     def refusals():
         return sum(r["responseStatus"]["code"] == 403 for r in hub.requests(guard_only=True))
@@ -116,26 +116,6 @@ async def test_hub_that_may_not_watch_claims_reads_them_and_warns_once(bed, own_
     await until(lambda: refusals() >= 3, "the guard to try again")
     [warning] = [line for line in hub.guard_lines() if line.startswith("[W ")]
     assert f'missing-rights rights="{lacking} {claims}"' in warning
-
-
-async def test_claim_is_read_while_its_watch_is_down(bed, own_hub):
-    hub = await own_hub(proxied=True)
-    await bed.student(hub)
-    held_up = asyncio.Event()
-
-    async def hang_lists_of_claims(request):
-        if request.path.endswith("/persistentvolumeclaims") and is_from_guard(request):
-            held_up.set()
-            await asyncio.Future()
-
-    hub.proxy.interfere = hang_lists_of_claims
-    await hub.proxy.break_watches(expired=True)
-    await until(held_up.is_set, "the guard to list again")
-    student = await bed.student(hub)
-    await s.stuck_unmount(student)
-
-    assert (await student.spawn()).succeeded
-    assert student.node() is student.a
 
 
 async def test_claim_in_a_profiles_own_namespace_is_guarded(bed, own_hub):
@@ -243,7 +223,6 @@ async def test_without_rights_spawns_are_plain_until_the_logged_command_is_run(b
     hub = await own_hub(rights=None)
     student = await bed.student(hub)
 
-    assert student.log("va-guard: error stage=spawn")
     assert await hub.metric("errors_total", stage="spawn") == 1
     line = await hub.until_it_logs("missing-rights", "watch volumeattachments")
     await bed.control_plane.run("sh", "-c", line.rpartition('run="')[2].rstrip('"'))
@@ -253,46 +232,6 @@ async def test_without_rights_spawns_are_plain_until_the_logged_command_is_run(b
     assert (await student.spawn()).succeeded
     assert student.node() is student.a
     assert len(hub.guard_lines("missing-rights")) == 1
-
-
-RIGHTS_OF_THE_FIRST_RELEASE = [
-    {"apiGroups": [""], "resources": ["persistentvolumes", "nodes"], "verbs": ["get", "list"]},
-    {
-        "apiGroups": ["storage.k8s.io"],
-        "resources": ["csinodes", "csidrivers", "volumeattachments"],
-        "verbs": ["get", "list"],
-    },
-    {
-        "apiGroups": ["storage.k8s.io"],
-        "resources": ["volumeattachments"],
-        "verbs": ["watch", "delete", "patch"],
-    },
-    {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
-    {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
-    {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "list"]},
-]
-
-
-async def test_with_the_rights_of_the_first_release_it_pins_repairs_and_says_one_line(bed, own_hub):
-    namespace = await bed.new_namespace()
-    named = {"metadata": {"name": f"old-{namespace}"}}
-    await bed.client.create("clusterroles", {**named, "rules": RIGHTS_OF_THE_FIRST_RELEASE})
-    binding = {
-        "roleRef": {"kind": "ClusterRole", **named["metadata"]},
-        "subjects": [{"kind": "ServiceAccount", "name": "hub", "namespace": namespace}],
-    }
-    await bed.client.create("clusterrolebindings", named | binding)
-    hub = await own_hub(rights=None, namespace=namespace)
-    student = await bed.student(hub)
-    await s.stuck_unmount(student)
-
-    assert (await student.spawn()).succeeded
-
-    assert student.node() is student.a
-    (warning,) = [line for line in hub.guard_lines() if not line.startswith("[I ")]
-    assert "missing-rights" in warning and "va-guard rbac" in warning
-    await student.a.shut_down()
-    await until(lambda: not student.attachments, "the repair")
 
 
 async def hang(request):
@@ -313,7 +252,7 @@ async def test_spawn_goes_ahead_when_the_api_fails_the_guard_from_its_start(bed,
 
     student = await bed.student(hub)
 
-    assert student.log("va-guard: error stage=spawn")
+    assert len(hub.guard_lines("va-guard: blind")) == 1
     assert await hub.metric("errors_total", stage="spawn") >= 1 and not await hub.metric("up")
     await student.stop()
 

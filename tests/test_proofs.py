@@ -23,11 +23,16 @@ async def until_the_guard_has_acted_elsewhere(bed, hub):
     await until_free(witness)
 
 
-async def test_machine_that_is_gone_or_powered_off_frees_every_driver_with_no_settling(bed, hub):
+async def test_machine_that_is_gone_or_powered_off_frees_its_volumes_with_no_settling(bed, hub):
     async def by_karpenter(node):
         await node.add_karpenter_finalizer()
         await node.remove_from_cluster()
+        await node.until_not_ready()
         await node.destroy(event=False)
+
+    async def while_a_finalizer_holds_the_node(node):
+        await bed.client.patch("nodes", node.name, {"metadata": {"finalizers": ["a.b/other"]}})
+        await node.destroy()
 
     async def play(driver, fate, provider="aws"):
         student = await bed.student(hub, driver, nodes={"provider": provider})
@@ -35,10 +40,12 @@ async def test_machine_that_is_gone_or_powered_off_frees_every_driver_with_no_se
         assert (await student.spawn_in_place_of_dead_server(timeout=10)).succeeded
         assert student.node() is student.b and student.log("va-guard: release")
         assert not student.log("reason=settling")
+        await bed.client.patch("nodes", student.a.name, {"metadata": {"finalizers": []}})
 
     await asyncio.gather(
-        play(RBD, lambda node: node.destroy()),
-        play(RBD, by_karpenter),
+        play(EBS, lambda node: node.destroy()),
+        play(EBS, by_karpenter),
+        play(EBS, while_a_finalizer_holds_the_node),
         play(RBD, lambda node: node.shut_down(), "openstack"),
         play(LONGHORN, lambda node: node.shut_down()),
     )
@@ -46,8 +53,20 @@ async def test_machine_that_is_gone_or_powered_off_frees_every_driver_with_no_se
 
 async def test_without_evidence_about_the_machine_nothing_is_released(bed, hub):
     async def cloud_cannot_see_it(node):
+        node.cut_off()
+        await node.until_not_ready()
         await node.post_deletion_event()
         await node.remove_from_cluster()
+
+    async def karpenters_finalizer_is_stripped(node):
+        await node.add_karpenter_finalizer()
+        await node.remove_from_cluster(cut_off=False)
+        await bed.client.patch("nodes", node.name, {"metadata": {"finalizers": []}})
+
+    async def cut_off_under_a_taint_that_was_left(node):
+        await node.taint(SHUTDOWN_TAINT)
+        node.cut_off()
+        await node.until_not_ready()
 
     async def karpenter_is_still_at_it(node):
         await node.add_karpenter_finalizer()
@@ -56,18 +75,45 @@ async def test_without_evidence_about_the_machine_nothing_is_released(bed, hub):
 
     async def play(driver, fate, provider="aws"):
         student = await bed.student(hub, driver, nodes={"provider": provider})
-        await s.stuck_unmount(student)
+        student.a.stick_unmounts()
         await fate(student.a)
         return student
 
     students = await asyncio.gather(
-        play(RBD, cloud_cannot_see_it, provider=None),
+        play(RBD, cloud_cannot_see_it),
+        play(EBS, karpenters_finalizer_is_stripped),
+        play(EBS, cut_off_under_a_taint_that_was_left),
         play(RBD, lambda node: node.shut_down()),  # it may be hibernating
         play(EBS, karpenter_is_still_at_it),
     )
     await until_the_guard_has_acted_elsewhere(bed, hub)
 
-    assert all(student.attachments and not student.log("release") for student in students)
+    for student in students:
+        assert student.a.machine in student.disk.plugged_into
+        assert not student.log("va-guard: release") + student.log("va-guard: remove-server")
+
+
+async def test_order_of_the_taints_tells_what_happened_while_the_hub_was_down(bed, own_hub):
+    hub = await own_hub()
+    off, booted = await asyncio.gather(bed.student(hub), bed.student(hub))
+
+    def has_taint(node, key):
+        taints = bed.cluster.node_objects[node.name]["spec"].get("taints", ())
+        return any(taint["key"] == f"node.kubernetes.io/{key}" for taint in taints)
+
+    async def while_down():
+        await asyncio.gather(off.a.shut_down(), booted.a.shut_down())
+        booted.a.boot()
+        await until(lambda: booted.a.has_mounted(booted.disk), "the mount")
+        await until(lambda: not has_taint(booted.a, "unreachable"), "Kubernetes to hear of it")
+        booted.a.cut_off()
+        await until(lambda: has_taint(booted.a, "unreachable"), "the node to go silent")
+
+    await hub.restart(while_down)
+    await until_free(off)
+    await until_the_guard_has_acted_elsewhere(bed, hub)
+
+    assert booted.pod() and booted.disk.plugged_into == {booted.a.machine}
 
 
 async def test_evidence_that_came_late_or_while_the_hub_was_down(bed, own_hub):

@@ -234,6 +234,8 @@ async def test_volume_of_a_deleted_node_is_released(bed, either_hub, driver):
 async def test_wait_for_the_controller_to_notice_an_earlier_release_has_a_reason(bed, hub):
     student = await bed.student(hub)
     await s.stuck_unmount(student)
+    student.a.power_off()
+    await student.a.until_not_ready()
 
     with bed.control_plane.controller_manager.paused():
         await student.a.destroy()

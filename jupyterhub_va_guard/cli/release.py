@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from ..controller.assembly import Assembly
 from ..controller.queue import now
-from ..rules import timings
+from ..rules import for_admins, timings
 from ..rules.decision import Mode, Policy, Reason
 from ..rules.drivers import Storage, classify, detaches_named_node_only
 from ..rules.facts import Case
 from ..rules.for_admins import printable, quotable
-from ..rules.judges import AdminsWord
+from ..rules.judges import ManualOverride
 from .evidence import evidence
 from .hubs import hub_to_write_to
 from .running import running
@@ -21,6 +21,8 @@ from .survey import survey
 from .target import find
 from .terminal import Exit, Failure, count, note, progress
 from .verdict import State, Verdict
+
+_CEPH_RBD = "rbd.csi.ceph.com"
 
 
 async def release(session: Session) -> Exit:
@@ -41,7 +43,9 @@ async def release(session: Session) -> Exit:
         else:
             _confirm(f"\nRelease {count(len(chosen), 'volume')} {where}?")
         cases = [verdict.case for verdict in chosen]
-        seen.parts.controller.cases.judge = AdminsWord(cases, drop_finalizer=args.drop_finalizer)
+        seen.parts.controller.cases.judge = ManualOverride(
+            cases, drop_finalizer=args.drop_finalizer
+        )
         async with running(seen.parts):
             tries = (_try_to_free(case, seen.parts, args.timeout) for case in cases)
             return _report(
@@ -128,6 +132,13 @@ def _risk(verdict: Verdict) -> str:
     }[classify(case.volume, verdict.hub.policy)]
     if verdict.decision.write and verdict.decision.reason is not Reason.FORCED:
         risk = f"none that the rules know of: {verdict.decision.proof}."
+    elif case.node and not case.node.ready and case.attachment.driver.endswith(_CEPH_RBD):
+        taint = for_admins.step_for_node(case.host, case.volume.claim.namespace).command
+        risk += (
+            " On Ceph the out-of-service taint is safer than a release, because only then can "
+            f"ceph-csi block the old machine: {session.to_paste(taint)}. Switch the machine off "
+            "and on again before you remove the taint."
+        )
     if case.attached_elsewhere and not detaches_named_node_only(case.volume):
         risk += " Another node has the volume too, and this driver may take it from there instead."
     return f"{risk} If the detach fails: {dropping}" if session.args.drop_finalizer else risk

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -10,14 +10,17 @@ from .. import __version__
 from ..kube import presence
 from ..kube.api import Api
 from ..kube.cache import Cache, Scope
+from ..kube.confirm import Confirmer
 from ..kube.feed import Feed
 from ..kube.read import Reader
+from ..kube.tasks import keep_running
 from ..kube.write import Writer
 from ..rules import timings
 from ..rules.decision import Mode, Policy
 from . import loaded_chart
 from .controller import Controller
 from .metrics import Metrics
+from .outages import Outages
 from .repair import DryRun, Repairer, Writing
 from .reports import Reports
 
@@ -38,9 +41,11 @@ class Assembly:
         self.api, self.mode = api, mode
         self.cache = cache = Cache(scope)
         self.feed = Feed(api, cache, pod_events=pod_events)
-        self.reader, self.writer = Reader(api), Writer(api, scope.namespace)
+        self.confirmer = Confirmer(api, cache, self.feed.distrust_watches)
+        self.reader, self.writer = Reader(api, cache, self.confirmer), Writer(api, scope.namespace)
         self.reports = Reports(log, metrics, cache, None if mode is Mode.OBSERVE else self.writer)
         self.controller = Controller(cache, self.reader, policy, self.reports)
+        self.outages = Outages(self.feed, self.reports, self.controller.start_clocks_again)
         self._repairer = Repairer(self.controller)
         if mode is Mode.REPAIR:
             self._repairer = Writing(self.controller, self.reader, self.writer, rate)
@@ -49,17 +54,23 @@ class Assembly:
         self.on_failure: Callable[[str, Exception], None] = self.reports.fault
         """Hears of a watch, or the guard's own Lease, that fails."""
         metrics.start(mode, observing=mode is Mode.OBSERVE)
-        metrics.is_up, metrics.statuses = lambda: self.feed.is_healthy, self.controller.statuses
+        metrics.is_up = lambda: self.feed.is_healthy
+        metrics.statuses = lambda: self.controller.statuses() if self.feed.is_healthy else ()
 
     async def run(self, resync: float = timings.RESYNC) -> None:
         """Until cancelled."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self.feed.run(partial(self.on_failure, "watch")))
-            group.create_task(self.reports.run())
-            while await self.feed.first_try():
-                await asyncio.sleep(timings.GLANCE)
-            group.create_task(self._repairer.run())
-            await self.controller.run(resync)
+
+            def start(stage: str, run: Callable[[], Awaitable[None]]) -> None:
+                group.create_task(keep_running(run, partial(self.reports.fault, stage)))
+
+            start("watch", partial(self.feed.run, lambda error: self.on_failure("watch", error)))
+            start("watch", self.outages.run)
+            start("repair", self.reports.run)
+            while not self.feed.is_healthy:
+                await asyncio.sleep(timings.QUICK_GLANCE)
+            start("repair", self._repairer.run)
+            start("repair", partial(self.controller.run, resync))
 
     async def keep_saying_that_it_runs(self, lease: str, **more: Any) -> None:
         policy = self.controller.cases.policy
@@ -75,4 +86,8 @@ class Assembly:
             **more,
         }
         namespace, on_failure = self.cache.scope.namespace, partial(self.on_failure, "startup")
-        await presence.keep_saying(self.api, namespace, lease, settings, on_failure)
+
+        def as_of_now() -> dict[str, Any]:
+            return settings | {"sees_the_cluster": not self.outages.is_blind}
+
+        await presence.keep_renewing(self.api, namespace, lease, as_of_now, on_failure)

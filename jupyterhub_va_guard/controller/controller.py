@@ -35,7 +35,7 @@ class Controller:
         self.cases = Cases(cache, policy)
         self.hosts = Hosts(cache, reader, self._wake_node, lambda e: reports.fault("repair", e))
         self.nodes = WorkQueue()
-        self.repairs_happen: Callable[[], bool] = lambda: True
+        self.repairs_happen: Callable[[str], bool] = lambda namespace: True
         """Here or in a sweep. If not, a write that the rules call for reads as not permitted."""
         self.pins: dict[object, Collection[str]] = {}
         """The volumes of each spawn whose pinned pod may not be visible yet."""
@@ -48,6 +48,7 @@ class Controller:
         cache.attachments.on_change = self._on_attachment
         cache.pods.on_change = self._on_pod
         cache.nodes.on_change = self._on_node
+        cache.nodes.on_list = self.hosts.saw_gap
         cache.claims.on_change = self._on_claim
         cache.cloud_deletions.on_change = self._on_cloud_deletion
         cache.volumes.on_change = lambda name, *_: self.wake(str(name))
@@ -66,6 +67,12 @@ class Controller:
                 self.has_seen_all.set()
                 await asyncio.sleep(resync)
                 self._forget_what_is_over()
+
+    def start_clocks_again(self) -> None:
+        """After an outage, in which anything may have changed and changed back."""
+        for status in self.statuses():
+            status.start_clocks_again(now())
+        self._wake_all()
 
     async def until_up_to_date(self) -> None:
         await self._volumes.until_empty()
@@ -91,11 +98,10 @@ class Controller:
 
     # What spawns, stops, metrics and commands read
 
-    @property
-    def policy(self) -> Policy:
-        """With the writes that the mode allows."""
+    def policy_in(self, namespace: str) -> Policy:
+        """With the writes that some controller makes there."""
         full = self.cases.policy
-        return full if self.repairs_happen() else replace(full, writes=frozenset())
+        return full if self.repairs_happen(namespace) else replace(full, writes=frozenset())
 
     def statuses(self) -> Iterator[Status]:
         return (status for each in self._statuses.values() for status in each.values())
@@ -125,6 +131,11 @@ class Controller:
     # One attachment
 
     async def _sync(self, name: str) -> float | None:
+        volume = self.cache.volumes.get(name)
+        if not self.cache.is_current(
+            volume.claim.namespace if volume else self.cache.scope.namespace
+        ):
+            return 0
         try:
             self.reconcile(name)
         except Exception as error:
@@ -163,10 +174,13 @@ class Controller:
             self.reports.wrote(status, sent, seen_by_watch=True)
         status.observe(case, now())
         status.intent = self.cases.judge.decide(status.case, self.cases.policy)
-        status.decision = status.permitted(status.intent, self.policy)
+        status.decision = status.permitted(
+            status.intent, self.policy_in(case.volume.claim.namespace)
+        )
         node, wait = case.attachment.node, status.next_look(now(), self.cases.policy)
         if status.wants(status.intent, now()):
             self.nodes.add(node)
+        self.hosts.listen_if_it_may_go(node)
         if self._needs_the_lease(status):
             self.hosts.listen(node, timings.REACTION + timings.LEASE_READ)
             wait = min(wait, timings.REACTION)
@@ -217,8 +231,10 @@ class Controller:
             self._look_for_dead_servers(node)
 
     def _look_for_dead_servers(self, name: str | None) -> None:
-        if name and self._is_running and not self.hosts.get(name).ready:
-            self.nodes.add(name)
+        if name and self._is_running:
+            self.hosts.listen_if_it_may_go(name)
+            if not self.hosts.get(name).ready:
+                self.nodes.add(name)
 
     def _on_attachment(
         self, _: Key, old: Attachment | None, new: Attachment | None, __: bool
@@ -239,12 +255,12 @@ class Controller:
             self.reports.pod_went(old)
         self._look_for_dead_servers(new.node if new else None)
 
-    def _on_node(self, key: Key, old: Node | None, new: Node | None, at_once: bool) -> None:
+    def _on_node(self, key: Key, old: Node | None, new: Node | None, from_watch: bool) -> None:
         name = str(key)
-        self.hosts.saw_node(name, new, at_once)
+        self.hosts.saw_node(name, new, from_watch)
         if new and new.ready:
             self.reports.node_is_ready(name)
-        if not (old and new and _condition(old) == _condition(new)):
+        if not (old and new and old.without_routine_changes() == new.without_routine_changes()):
             self._wake_node(name)
             return
         # Every start and stop changes the lists, and concerns only its own volume.
@@ -257,17 +273,10 @@ class Controller:
         self, _: Key, __: CloudDeletion | None, new: CloudDeletion | None, ___: bool
     ) -> None:
         if new:
-            self.hosts.history(new.node).saw_cloud_deletion(new)
+            self.hosts.history(new.node).saw_cloud_deletion(new, now())
             self._wake_node(new.node)
 
     def _forget_what_is_over(self) -> None:
         self._freed_at = {v: at for v, at in self._freed_at.items() if self.was_just_freed(v)}
         self.hosts.forget_unused()
         self.reports.forget_nodes_but({status.case.host.name for status in self.statuses()})
-
-
-def _condition(node: Node) -> Node:
-    heartbeat = None if node.ready else node.heartbeat
-    return replace(
-        node, resource_version="", heartbeat=heartbeat, volumes_in_use=(), volumes_attached=()
-    )

@@ -1,8 +1,8 @@
 """Each node's history, and the reading of those few Leases that a decision depends on."""
 
-import asyncio
 from collections.abc import Callable
 
+from ..kube.api import together
 from ..kube.cache import Cache
 from ..kube.read import LeaseRead, NodeRead, Reader
 from ..rules import timings
@@ -41,12 +41,16 @@ class Hosts:
             self._histories[name] = NodeHistory(name)
         return self._histories[name]
 
-    def saw_node(self, name: str, node: Node | None, at_once: bool) -> None:
+    def saw_node(self, name: str, node: Node | None, from_watch: bool) -> None:
         if node:
-            self.history(name).saw_node(node, now(), at_once=at_once)
+            self.history(name).saw_node(node, now(), from_watch=from_watch)
         else:
             node_ids = self._cache.node_ids.get(name) or {}
-            self.history(name).saw_it_go(node_ids, now(), at_once=at_once)
+            self.history(name).saw_it_go(node_ids, now(), from_watch=from_watch)
+
+    def saw_gap(self) -> None:
+        for history in self._histories.values():
+            history.saw_gap()
 
     def forget_unused(self) -> None:
         cache = self._cache
@@ -60,11 +64,20 @@ class Hosts:
             self._queue.add(name)
         self._wanted_until[name] = max(self._wanted_until.get(name, 0), now() + seconds)
 
+    def listen_if_it_may_go(self, name: str) -> None:
+        if self._may_go_with_a_volume(name):
+            self.listen(name, 0)
+
     async def run(self) -> None:
-        await asyncio.gather(*(self._queue.work(self._read_lease) for _ in range(_READERS)))
+        await together(self._queue.work(self._read_lease) for _ in range(_READERS))
+
+    def _may_go_with_a_volume(self, name: str) -> bool:
+        cache = self._cache
+        return self.get(name).may_go_soon and bool(cache.pods_on[name] or any(cache.ours_on(name)))
 
     async def _read_lease(self, name: str) -> float | None:
-        if now() > self._wanted_until[name]:
+        is_wanted = now() <= self._wanted_until[name]
+        if not (is_wanted or self._may_go_with_a_volume(name)):
             del self._wanted_until[name]
             self._announced.pop(name, None)
             return None
@@ -73,9 +86,11 @@ class Hosts:
         except Exception as error:
             self._on_failure(error)
             return max(timings.LEASE_READ, getattr(error, "retry_after", 0))
-        self._queue.add_later(name, timings.LEASE_READ)
         host = self.get(name)
-        if self._announced.get(name) != (news := (host.kubelet, host.stirred)):
+        # A drain can last for hours, so a Ready node is read less often while nobody is waiting.
+        is_routine = host.ready and not is_wanted
+        self._queue.add_later(name, timings.REACTION if is_routine else timings.LEASE_READ)
+        if self._announced.get(name) != (news := (host.kubelet, host.evidence)):
             self._announced[name] = news
             self._on_news(name)
         return None

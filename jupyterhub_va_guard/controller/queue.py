@@ -4,14 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from ..rules import timings
+from ..kube.tasks import longer
+from ..kube.tasks import now as now
 
 _KEYS_A_TURN = 50
-
-
-def now() -> float:
-    """The one clock, which is the event loop's, so that tests can run in virtual time."""
-    return asyncio.get_running_loop().time()
 
 
 class WorkQueue:
@@ -46,17 +42,23 @@ class WorkQueue:
             key = await self._ready.get()
             self._wanted.remove(key)
             self._taken.add(key)
-            if (pause := await sync(key)) is None:
-                self._delays.pop(key, None)
-                self._hand_back(key)
-            else:
-                delay = 2 * self._delays.get(key, 0) or timings.FIRST_RETRY
-                delay = self._delays[key] = min(delay, timings.LONGEST_RETRY)
-                self._wanted.add(key)
-                asyncio.get_running_loop().call_later(max(delay, pause), self._hand_back, key)
-            self._ready.task_done()
+            pause: float | None = 0
+            try:
+                pause = await sync(key)
+            finally:  # also if this worker is being replaced, so that the key is not lost
+                self._finish(key, pause)
             if number % _KEYS_A_TURN == 0:
                 await asyncio.sleep(0)  # a long queue must not hold up the hub
+
+    def _finish(self, key: str, pause: float | None) -> None:
+        if pause is None:
+            self._delays.pop(key, None)
+            self._hand_back(key)
+        else:
+            delay = self._delays[key] = longer(self._delays.get(key, 0))
+            self._wanted.add(key)
+            asyncio.get_running_loop().call_later(max(delay, pause), self._hand_back, key)
+        self._ready.task_done()
 
     def _ring(self, key: str) -> None:
         del self._timers[key]

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from ..kube.api import ApiError
+from ..kube.api import ApiError, together
 from ..kube.read import NodeRead, Reader
 from ..kube.write import Writer
 from ..rules import for_admins, timings
@@ -36,12 +36,12 @@ class Repairer:
         self._controller, self._reports = controller, controller.reports
 
     async def run(self) -> None:
-        await asyncio.gather(
-            *(self._controller.nodes.work(self._sync) for _ in range(_NODES_AT_ONCE))
-        )
+        await together(self._controller.nodes.work(self._sync) for _ in range(_NODES_AT_ONCE))
 
     async def _sync(self, node: str) -> float | None:
         await self._controller.until_up_to_date()  # so that one round serves all of its volumes
+        if not self._is_current(self._controller.cache.scope.namespace):
+            return 0
         try:
             return None if await self._repair(node) else 0
         except Exception as error:
@@ -54,14 +54,19 @@ class Repairer:
         """False if it should back off and try again."""
         return True
 
+    def _is_current(self, namespace: str) -> bool:
+        return self._controller.cache.is_current(namespace)
+
     def _statuses_on(self, node: str) -> list[Status]:
         attachments = self._controller.cache.attachments_on[node]
-        return list(filter(None, map(self._controller.status_of, attachments)))
+        statuses = filter(None, map(self._controller.status_of, attachments))
+        return [each for each in statuses if self._is_current(each.case.volume.claim.namespace)]
 
     def _wanting_a_write(self, node: str) -> list[Status]:
         return [status for status in self._statuses_on(node) if status.wants(status.intent, now())]
 
     def _dead_servers(self, host: Host, pods: Sequence[Pod]) -> list[tuple[Pod, Decision]]:
+        pods = [pod for pod in pods if self._is_current(pod.namespace)]
         verdicts = ((pod, self._controller.cases.dead_server(pod, host)) for pod in pods)
         return [(pod, why) for pod, why in verdicts if why and not self._reports.has_removed(pod)]
 
@@ -91,7 +96,7 @@ class Writing(Repairer):
         self._paced_turn = asyncio.Lock()
 
     async def run(self) -> None:
-        await asyncio.gather(super().run(), self._remove_labels_that_are_left())
+        await together([super().run(), self._remove_labels_that_are_left()])
 
     async def _repair(self, node: str) -> bool:
         writes = {status.intent.write for status in self._wanting_a_write(node)}
@@ -151,8 +156,9 @@ class Writing(Repairer):
         volumes = {status.case.volume.name: status.case.volume for status in statuses}
         found: dict[str, Sequence[Attachment]] = {v: cache.attachments_of[v] for v in volumes}
         if risky := {name for name, v in volumes.items() if not detaches_named_node_only(v)}:
-            listed = await self._reader.attachments(risky)
-            found |= {name: [item for item in listed if item.volume == name] for name in risky}
+            for item in await self._reader.attachments():
+                if item.volume in risky and all(a.name != item.name for a in found[item.volume]):
+                    found[item.volume] = (*found[item.volume], item)
         return found
 
     def _decide_again(
@@ -216,8 +222,7 @@ class Writing(Repairer):
 
     def _is_as_read(self, host: Host, fresh: NodeRead) -> bool:
         """Whether the evidence is recent, and the watch has shown no sign of life since."""
-        watched = self._controller.hosts.get(host.name)
-        has_woken = watched.ready > host.ready or watched.stirred > host.stirred
+        has_woken = self._controller.hosts.get(host.name).shows_life_since(host)
         return _is_younger_than(timings.EVIDENCE, fresh.began) and not has_woken
 
     def _holds(self, repairs: Sequence[Repair], fresh: NodeRead) -> bool:

@@ -60,6 +60,9 @@ class Status:
             self.unused_since = now
         self.case = self.stamp(case, now)
 
+    def start_clocks_again(self, now: float) -> None:
+        self._state_since, self._not_found_since = now, None
+
     def stamp(self, case: Case, now: float) -> Case:
         """Fill in the times. A case that differs from what the watches have shown gets none."""
         case = replace(case, entry_removed=self.entry_removed)

@@ -62,7 +62,9 @@ class Follower:
         self._pin_notice, self._is_second_pin = for_users.FOLLOWING_THE_DISK, False
         if pin is None and (pin := self._node_to_pin(cases)):
             there = [case for case in cases if case.attachment.node == pin]
-            decision = decide(there[0], self._controller.policy, may_pin=True)
+            decision = decide(
+                there[0], self._controller.policy_in(self._report.namespace), may_pin=True
+            )
             self._pin_notice = for_users.about(there[0], decision, self._report.user)
             self._is_second_pin = any(guard.had_failed_pin(case.attachment) for case in there)
             self._report.pinned(there, decision)
@@ -128,7 +130,10 @@ class Follower:
     def _away_from(self, host: Host, sight: Sight, time_left: float) -> Withdrawal | None:
         if not (sight.start and sight.start.deleted):
             # The node may have mounted it, and with no pod there Kubernetes would force a detach.
-            policy, attached = self._controller.policy, {item.volume for item in sight.own}
+            policy, attached = (
+                self._controller.policy_in(self._report.namespace),
+                {item.volume for item in sight.own},
+            )
             if any(v.name in attached and could_be_mounted_twice(v, policy) for v in sight.volumes):
                 return None
             if not self.placement.pin and (host.name in self._sick or time_left < timings.MOVE):
@@ -186,7 +191,11 @@ class Follower:
         return None if any(c.attachment.node == named for c in self._lookout.cases()) else named
 
     def _node_to_pin(self, cases: Sequence[Case]) -> str | None:
-        if not self.may_place or (node := node_to_pin(cases, self._controller.policy)) is None:
+        if (
+            not self.may_place
+            or (node := node_to_pin(cases, self._controller.policy_in(self._report.namespace)))
+            is None
+        ):
             return None
         there = [case for case in cases if case.attachment.node == node]
         if any(map(self._is_about_to_leave, there)):
@@ -204,7 +213,12 @@ class Follower:
 
     def _is_about_to_leave(self, case: Case) -> bool:
         status = self._controller.status_of(case.attachment)
-        return bool(status and status.may_be_released_now(now(), self._controller.policy))
+        return bool(
+            status
+            and status.may_be_released_now(
+                now(), self._controller.policy_in(self._report.namespace)
+            )
+        )
 
     def _condition_of(self, name: str) -> _Refusal:
         node = self._cache.nodes.get(name)

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import inf
+from functools import partial
 
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubespawner import KubeSpawner
@@ -13,14 +13,14 @@ from kubespawner.clients import load_config
 
 from .. import __version__
 from ..controller.assembly import Assembly
-from ..controller.queue import now
+from ..controller.missing_rights import MissingRights
 from ..controller.recorder import Recorder
 from ..controller.spawn_incidents import SpawnIncidents
-from ..kube import presence, rights
-from ..kube.api import LEASES, Api, ApiError
+from ..controller.sweep import Sweep
+from ..kube import rights
+from ..kube.api import Api, ApiError
 from ..kube.cache import Scope
-from ..kube.store import Key, Store
-from ..kube.watch import Watch
+from ..kube.tasks import keep_running
 from ..rules.decision import Mode
 from ..rules.facts import Attachment
 from ..rules.for_admins import log_line
@@ -62,10 +62,11 @@ class Guard:
         self.spawns = SpawnIncidents(self.controller)
         self.recorder = Recorder(parts, rights.HUB_RECORD)
         parts.on_failure = self._on_failure
-        self.controller.repairs_happen = lambda: self.mode is not Mode.PIN or self._a_sweep_repairs
+        self._sweep = Sweep(api, scope.namespace)
+        if self.mode is Mode.PIN:
+            self.controller.repairs_happen = self._sweep.repairs_in
+        self.missing_rights = MissingRights(parts)
         self._failed_pins: dict[str, str] = {}
-        self._sweep_seen_at = -inf
-        self._may_lack_rights = asyncio.Event()
         self._task = asyncio.create_task(self._run(client), name="va-guard")
 
     @property
@@ -112,50 +113,18 @@ class Guard:
                 )
                 group.create_task(saying)
                 group.create_task(self.recorder.run())
-                group.create_task(self._name_missing_rights())
+                on_failure = partial(self._on_failure, "startup")
+                group.create_task(keep_running(self.missing_rights.run, on_failure))
                 if self.mode is Mode.PIN:
-                    group.create_task(self._look_out_for_a_sweep())
+                    follow = partial(self._sweep.follow, partial(self._on_failure, "watch"))
+                    group.create_task(keep_running(follow, on_failure))
 
     def _on_failure(self, stage: str, error: Exception) -> None:
         if isinstance(error, ApiError) and error.status == 403:
             metrics.CONTROLLER.errors.labels(stage).inc()
-            self._may_lack_rights.set()  # one line for them all, with the command
+            self.missing_rights.check_again()  # one line for them all, with the command
         else:
             self.reports.fault(stage, error)
-
-    async def _name_missing_rights(self) -> None:
-        api, scope, named = self.parts.api, self.cache.scope, ""
-        while True:
-            with self.contained("startup"):
-                needed = (*rights.FROM_KUBESPAWNER, *rights.FOR_MODE[self.mode])
-                missing = await rights.missing(api, needed, scope.namespace)
-                if missing and missing != named:
-                    namespace, account = scope.namespace, "hub"
-                    match (await rights.own_user_name(api)).split(":"):
-                        case ["system", "serviceaccount", its_namespace, its_name]:
-                            namespace, account = its_namespace, its_name
-                    grant = rights.Grant(namespace, account, self.mode, scope.user_namespace_prefix)
-                    run = f"{grant.command} | kubectl apply -f -"
-                    self.log.warning("%s", log_line("missing-rights", rights=missing, run=run))
-                named = missing
-            await self._may_lack_rights.wait()
-            self._may_lack_rights.clear()
-
-    @property
-    def _a_sweep_repairs(self) -> bool:
-        return now() - self._sweep_seen_at < presence.LIFETIME
-
-    async def _look_out_for_a_sweep(self) -> None:
-        def on_change(_: Key, __: object, new: presence.Presence | None, ___: bool) -> None:
-            self._sweep_seen_at = now() if new and new.settings.get("mode") == Mode.REPAIR else -inf
-
-        leases = Store[presence.Presence]()
-        leases.on_change = on_change
-        namespace, named = self.cache.scope.namespace, f"metadata.name={rights.SWEEP_LEASE}"
-        watch = Watch(
-            self.parts.api, LEASES, leases, presence.parse, namespace, fieldSelector=named
-        )
-        await watch.run(lambda error: self._on_failure("watch", error))
 
 
 def _namespace_prefix(settings: KubeSpawner) -> str | None:

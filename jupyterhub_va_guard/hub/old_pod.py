@@ -37,7 +37,11 @@ class OldPod:
     def is_dead(self) -> bool:
         """Its machine is shown to be off or gone, and a controller is about to remove it."""
         controller, pod = self._guard.controller, self._first_seen
-        if not (pod.node and controller.has_seen_all.is_set() and controller.repairs_happen()):
+        if not (
+            pod.node
+            and controller.has_seen_all.is_set()
+            and controller.repairs_happen(pod.namespace)
+        ):
             return False
         if not controller.cases.dead_server(pod, controller.hosts.get(pod.node)):
             return False
@@ -51,7 +55,7 @@ class OldPod:
             return True
         with guard.contained("stop", pod.user):
             async with asyncio.timeout(timings.FIRST_LOOK):
-                await guard.parts.feed.catch_up(pod.namespace, pod.claims, used_on=pod.node)
+                await guard.parts.feed.catch_up(pod.namespace, pod.claims)
         hosts, policy = guard.controller.hosts, guard.controller.cases.policy
         at_risk = [
             volume
@@ -82,7 +86,7 @@ class OldPod:
         if is_overdue and pod.running:
             hosts.listen(pod.node, 2 * timings.REACTION)  # KubeSpawner asks at least every 5 s
         host = hosts.get(pod.node)
-        is_deleted = host.node is None and self._guard.parts.feed.has_listed
+        is_deleted = host.node is None and self._guard.parts.feed.is_healthy
         if host.kubelet is Kubelet.SILENT or (is_deleted and is_overdue):
             self._tell("stop", pod, Reason.MAY_BE_WRITING, _SILENT, host)
             return True

@@ -75,7 +75,10 @@ class Lookout:
 
     def decision(self, case: Case) -> Decision:
         """What happens to an attachment if the pod is not pinned to it."""
-        policy, status = self._controller.policy, self._controller.status_of(case.attachment)
+        policy, status = (
+            self._controller.policy_in(self._namespace),
+            self._controller.status_of(case.attachment),
+        )
         return status.permitted(decide(case, policy), policy) if status else decide(case, policy)
 
     def lasted(self, what: Hashable) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from typing import Any
 
@@ -154,8 +154,13 @@ class GuardedSpawn:
         feed.adopt(spawner.namespace)
         # If the admin has chosen the node, no scheduler will judge.
         self._follower = Follower(self._guard, report, may_place=not pod.spec.node_name)
-        async with asyncio.timeout(timings.FIRST_LOOK):
-            await feed.catch_up(spawner.namespace, report.claim_names)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timings.FIRST_LOOK):
+                await feed.catch_up(spawner.namespace, report.claim_names)
+        if not feed.is_current(spawner.namespace):
+            metrics.CONTROLLER.errors.labels("spawn").inc()
+            self._guard.parts.outages.check(a_spawn_went_without=True)
+            self._follower = None
 
     def _serialize(self, part: object) -> Any:
         """A manifest mixes models and camelCase dicts, and this evens that out."""
@@ -266,9 +271,7 @@ class GuardedSpawn:
             self._seen_at, report = now(), self.report
             with self._contained():
                 async with asyncio.timeout(timings.FIRST_LOOK):
-                    if not await self._guard.parts.reader.pod_exists(
-                        report.namespace, report.pod_name
-                    ):
+                    if not await self._guard.parts.reader.pod(report.namespace, report.pod_name):
                         self._last_seen = _DELETED
         return start
 

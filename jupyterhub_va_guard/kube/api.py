@@ -6,8 +6,8 @@ times as long, and they do not raise on a 403 when asked for raw JSON.
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -103,6 +103,11 @@ class Api:
                 return None
             raise
 
+    async def find(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+        """Like `get`, with the right to list, which the guard has for all that it watches."""
+        named = self.items(kind, namespace, fieldSelector=f"metadata.name={name}")
+        return next(iter([item async for item in named]), None)
+
     async def time(self) -> datetime:
         """On the API server's clock, which is that of creationTimestamp and managedFields."""
         async with self._response("GET", "/version", {}, timings.REQUEST) as response:
@@ -115,6 +120,8 @@ class Api:
         query["limit"] = str(self._page_size)
         while True:
             page = await self.read(kind.path(namespace), query)
+            if not (isinstance(page.get("items"), list) and isinstance(page.get("metadata"), dict)):
+                raise ApiError(f"list {kind.resource}", "the answer is not a list")
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -128,17 +135,17 @@ class Api:
                 yield item
 
     async def watch(
-        self, kind: Kind, namespace: str | None, version: str, **query: str
-    ) -> AsyncIterator[Json | None]:
+        self, kind: Kind, namespace: str | None, version: str, seconds: int, **query: str
+    ) -> AsyncGenerator[Json | None, None]:
         """None once it is open, then events until the server ends it. Expiry raises with 410."""
         query |= {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(timings.WATCH),
+            "timeoutSeconds": str(seconds),
         }
         path = kind.path(namespace)
-        async with self._response("GET", path, query, timings.WATCH + 10) as response:
+        async with self._response("GET", path, query, seconds + 10) as response:
             yield None
             async for line in response.content:
                 event = json.loads(line)
@@ -163,7 +170,9 @@ class Api:
     ) -> Json:
         """One attempt. Writes are never repeated, because their evidence ages."""
         async with self._response(method, path, query or {}, timings.REQUEST, body) as response:
-            answer: Json = json.loads(await response.read())
+            answer = json.loads(await response.read())
+            if not (isinstance(answer, dict) and answer):
+                raise ValueError("the answer is not a Kubernetes object")
             return answer
 
     @asynccontextmanager
@@ -193,14 +202,25 @@ class Api:
                 _request_timeout=seconds,
             ) as response:
                 if not response.ok:
-                    is_status = response.content_type == "application/json"
-                    status = await response.json() if is_status else {}
-                    cause = status.get("message") or f"{response.status} {response.reason}"
-                    wait = response.headers.get("Retry-After", "")
-                    pause = float(wait) if wait.isdecimal() else 0.0
-                    raise ApiError(request, cause, response.status, status.get("details"), pause)
+                    raise await _error_in(response, request)
                 yield response
         except TimeoutError:
             raise ApiError(request, f"no answer in {seconds:g} s") from None
-        except (aiohttp.ClientError, json.JSONDecodeError) as error:
+        except ApiError:
+            raise
+        except Exception as error:
+            # A gateway can answer anything, and the client reads its token from a file each time.
             raise ApiError(request, str(error) or type(error).__name__) from error
+
+
+async def _error_in(response: aiohttp.ClientResponse, request: str) -> ApiError:
+    """The API server's own errors come as a Status object. Throttling and gateways send others."""
+    status: Json = {}
+    with suppress(ValueError, TypeError):
+        status = dict(json.loads(await response.read()))
+    cause = str(status.get("message") or f"{response.status} {response.reason}")
+    wait, details = response.headers.get("Retry-After", ""), status.get("details")
+    pause = float(wait) if wait.isdecimal() else 0.0
+    return ApiError(
+        request, cause, response.status, details if isinstance(details, dict) else None, pause
+    )

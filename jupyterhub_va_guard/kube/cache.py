@@ -1,6 +1,6 @@
 """What the watches have shown of the cluster. It can lag, so no write rests on it alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..rules.facts import Attachment, Claim, CloudDeletion, Node, Pod, Volume
@@ -35,6 +35,8 @@ class Scope:
 class Cache:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
+        self.is_current: Callable[[str], bool] = lambda namespace: True
+        """Whether watches keep it complete for that namespace. If not, nothing may rest on it."""
         self.attachments_of = Index[Attachment](lambda item: [item.volume])
         self.attachments_on = Index[Attachment](lambda item: [item.node])
         self.attachments = Store(self.attachments_of, self.attachments_on)

@@ -1,17 +1,21 @@
 """The lists and watches that fill a cache. Node Leases are left out: they change all the time."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from ..rules.facts import Pod, Volume
+from ..rules import timings
+from ..rules.facts import Claim, Pod, Volume
 from ..rules.starts import MOUNT_EVENTS, PAST_THE_MOUNT_EVENTS, SANDBOX_EVENTS, PodEvent
 from . import api as kinds
 from . import parse
 from .api import Api, ApiError, Json, together
 from .cache import Cache
 from .rights import CLOUD_EVENT_NAMESPACE
-from .watch import Watch
+from .tasks import keep_running, now
+from .watch import Watch, read_item
 
 _CLOUD_DELETIONS = "reason=DeletingNode,involvedObject.kind=Node"
 # A field selector can only rule reasons out. These are the ones that every start and stop has.
@@ -26,14 +30,30 @@ _ROUTINE = (
 _POD_EVENTS = ",".join(["involvedObject.kind=Pod", *(f"reason!={reason}" for reason in _ROUTINE)])
 
 
+@dataclass
+class _Namespace:
+    claims: Watch[Claim]
+    pods: Watch[Pod]
+    events: Watch[PodEvent] | None
+    has_volumes: bool
+    """The list of PVs passed over those of a namespace that was adopted later."""
+    needed_at: float = field(default_factory=now)
+
+    @property
+    def watches(self) -> list[Watch[Any]]:
+        return [self.claims, self.pods, *([self.events] if self.events else [])]
+
+
 class Feed:
     def __init__(self, api: Api, cache: Cache, *, pod_events: bool = False) -> None:
         self._api, self._cache, self._wants_pod_events = api, cache, pod_events
-        self.attachments = Watch(api, kinds.ATTACHMENTS, cache.attachments, parse.attachment)
-        self._volumes = Watch(api, kinds.VOLUMES, cache.volumes, self._our_volume)
-        self._nodes = Watch(api, kinds.NODES, cache.nodes, parse.node)
-        self._node_ids = Watch(api, kinds.CSI_NODES, cache.node_ids, parse.node_ids)
-        self._drivers = Watch(api, kinds.CSI_DRIVERS, cache.attach_required, parse.attach_required)
+        self._cluster: list[Watch[Any]] = [
+            Watch(api, kinds.ATTACHMENTS, cache.attachments, parse.attachment),
+            Watch(api, kinds.VOLUMES, cache.volumes, self._our_volume),
+            Watch(api, kinds.NODES, cache.nodes, parse.node),
+            Watch(api, kinds.CSI_NODES, cache.node_ids, parse.node_ids),
+            Watch(api, kinds.CSI_DRIVERS, cache.attach_required, parse.attach_required),
+        ]
         self._cloud_deletions = Watch(
             api,
             kinds.EVENTS,
@@ -42,119 +62,149 @@ class Feed:
             CLOUD_EVENT_NAMESPACE,
             fieldSelector=_CLOUD_DELETIONS,
         )
-        self._by_namespace: dict[str | None, dict[kinds.Kind, Watch[Any]]] = {}
-        self._home = self._add_namespace(self._where(cache.scope.namespace))
-        self._tasks: dict[Watch[Any], asyncio.Task[None]] = {}
-        self._on_failure: Callable[[Exception], None] = lambda error: None
+        scope = cache.scope
+        self._home = self._new_namespace(None if scope.cluster_wide else scope.namespace)
+        self._adopted: dict[str, _Namespace] = {}
+        self._newly_adopted = asyncio.Queue[str]()
+        cache.is_current = self.is_current
 
-    @property
-    def _essential(self) -> list[Watch[Any]]:
-        cluster = (self.attachments, self._volumes, self._nodes, self._node_ids, self._drivers)
-        return [*cluster, self._home[kinds.PODS]]
-
-    @property
-    def has_listed(self) -> bool:
-        """Until then, an object that the cache lacks may well exist."""
-        return all(watch.has_listed for watch in self._essential)
+    # What it knows of itself
 
     @property
     def is_healthy(self) -> bool:
-        return self.has_listed and not any(watch.failure for watch in self._essential)
+        return self.is_current(self._cache.scope.namespace)
+
+    def is_current(self, namespace: str) -> bool:
+        """Whether all that a decision about this namespace needs is complete and up to date."""
+        part = self._part_for(namespace)
+        return bool(part and part.has_volumes) and all(w.is_current for w in self._needed(part))
+
+    def hears_pod_events(self, namespace: str) -> bool:
+        part = self._part_for(namespace)
+        return bool(part and part.events and part.events.is_current)
+
+    def stale_watches(self) -> Iterator[tuple[str, list[Watch[Any]]]]:
+        """Under a name for what cannot be seen. An outage of everything has one name."""
+        groups = {"cluster": self._needed(self._home)}
+        if self.is_healthy:
+            groups["events"] = [self._cloud_deletions, *self._home.watches]
+            groups |= {f"namespace/{n}": [p.claims, p.pods] for n, p in self._adopted.items()}
+        for name, watches in groups.items():
+            if stale := [watch for watch in watches if not watch.is_current]:
+                yield name, stale
+
+    def distrust_watches(self, cause: Exception) -> None:
+        """What silences one watch, such as a gateway, most likely silences the others too."""
+        adopted = (watch for part in self._adopted.values() for watch in part.watches)
+        for watch in (*self._cluster, self._cloud_deletions, *self._home.watches, *adopted):
+            watch.distrust(cause)
+
+    # Filling the cache
 
     async def list_once(self) -> None:
         """For a command that takes one look. Raises ApiError or OddObject."""
-        await together(watch.list() for watch in (*self._essential, self._home[kinds.CLAIMS]))
+        await together(watch.list() for watch in self._needed(self._home))
         try:
             await self._cloud_deletions.list()
         except ApiError as error:
             if error.status != 403:  # without them there is only less proof
                 raise
 
-    async def first_try(self) -> Exception | None:
-        """Waits for each watch's first list, and returns what keeps the cache from being whole."""
-        for watch in (*self._essential, self._home[kinds.CLAIMS], self._cloud_deletions):
-            await watch.first_try()
-        return next((watch.failure for watch in self._essential if not watch.has_listed), None)
-
     async def run(self, on_failure: Callable[[Exception], None]) -> None:
-        self._on_failure = on_failure
-        namespaced = (watch for each in self._by_namespace.values() for watch in each.values())
-        for watch in {*self._essential, self._cloud_deletions, *namespaced}:
-            self._start(watch)
-        try:
-            await asyncio.Future()
-        finally:
-            for watch, task in self._tasks.items():
-                task.cancel()
-                watch.failure = ApiError(f"watch {watch.kind.resource}", "the guard has stopped")
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for watch in (*self._cluster, self._cloud_deletions, *self._home.watches):
+                group.create_task(keep_running(partial(watch.run, on_failure), on_failure))
+            while True:
+                follow = partial(self._follow, await self._newly_adopted.get(), on_failure)
+                group.create_task(keep_running(follow, on_failure))
 
     def adopt(self, namespace: str) -> None:
-        """A profile can put a server in any namespace."""
+        """A profile can put a server in any namespace, which is then watched while it is in use."""
         scope = self._cache.scope
-        if namespace in scope:
-            return
-        scope.adopted.add(namespace)
-        if not scope.cluster_wide:
-            watches = self._add_namespace(namespace).values()
-            # The volumes are listed again, since this namespace's were passed over.
-            for watch in (*watches, self._volumes) if self._tasks else ():
-                self._start(watch)
+        if part := self._adopted.get(namespace):
+            part.needed_at = now()
+        elif namespace not in scope:
+            scope.adopted.add(namespace)
+            if not scope.cluster_wide:
+                self._adopted[namespace] = self._new_namespace(namespace, has_volumes=False)
+                self._newly_adopted.put_nowait(namespace)
 
-    def hears_pod_events(self, namespace: str) -> bool:
-        return self._by_namespace[self._where(namespace)][kinds.EVENTS].has_listed
+    async def catch_up(self, namespace: str, claim_names: Iterable[str]) -> bool:
+        """Waits until the cache has these claims' volumes. False if it is known that it cannot."""
+        self.adopt(namespace)
+        while not self.is_current(namespace):
+            if any(w.has_failed or w.is_refused for w in self._needed(self._part_for(namespace))):
+                return False
+            await asyncio.sleep(timings.QUICK_GLANCE / 2)
+        if namespace in self._adopted:
+            claims = (self._cache.claims.get((namespace, name)) for name in claim_names)
+            await self._fetch_volumes(list(filter(None, claims)))
+        return True
 
-    async def catch_up(
-        self, namespace: str, claim_names: Iterable[str], *, used_on: str | None = None
-    ) -> None:
-        """Read what a spawn needs and a watch cannot give. Normally that is nothing."""
-        cache, watches = self._cache, self._by_namespace[self._where(namespace)]
-        await self.attachments.first_try()
-        if failure := self.attachments.failure:
-            raise failure
-        for name in claim_names:
-            await watches[kinds.CLAIMS].fetch(name, namespace)
-            claim = cache.claims.get((namespace, name))
-            if not (claim and claim.volume):
-                continue
-            nodes = {item.node for item in cache.attachments_of[claim.volume]}
-            if nodes := nodes | set(filter(None, [used_on])):
-                reads = (w.fetch(node) for w in (self._nodes, self._node_ids) for node in nodes)
-                await together([self._volumes.fetch(claim.volume), *reads])
-                if (volume := cache.volumes.get(claim.volume)) and volume.driver:
-                    await self._drivers.fetch(volume.driver)
+    async def _follow(self, namespace: str, on_failure: Callable[[Exception], None]) -> None:
+        """An adopted namespace, until no pod or attachment there is left to look after."""
+        part = self._adopted[namespace]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(watch.run(on_failure)) for watch in part.watches]
+            while (claims := self._in_use(namespace)) or now() - part.needed_at < timings.IDLE:
+                if all(watch.is_current for watch in self._needed(part)):
+                    await self._fetch_volumes(claims)
+                    part.has_volumes = True
+                await asyncio.sleep(timings.IDLE / 4 if part.has_volumes else timings.QUICK_GLANCE)
+            for task in tasks:
+                task.cancel()
+            self._drop(namespace)
 
-    def _start(self, watch: Watch[Any]) -> None:
-        if running := self._tasks.get(watch):
-            running.cancel()
-            watch.start_over()
-        name = f"va-guard watch {watch.kind.resource}"
-        self._tasks[watch] = asyncio.create_task(watch.run(self._on_failure), name=name)
-
-    def _where(self, namespace: str) -> str | None:
-        return None if self._cache.scope.cluster_wide else namespace
-
-    def _add_namespace(self, where: str | None) -> dict[kinds.Kind, Watch[Any]]:
-        api, cache = self._api, self._cache
-        watches: list[Watch[Any]] = [
-            Watch(api, kinds.CLAIMS, cache.claims, parse.claim, where),
-            Watch(api, kinds.PODS, cache.pods, _pod_with_claims, where),
+    def _in_use(self, namespace: str) -> list[Claim]:
+        cache = self._cache
+        return [
+            claim
+            for claim in cache.claims.items.values()
+            if claim.namespace == namespace
+            and claim.volume
+            and (cache.attachments_of[claim.volume] or cache.pods_using[namespace, claim.name])
         ]
-        if self._wants_pod_events:
-            store = cache.pod_events
-            watches.append(
-                Watch(api, kinds.EVENTS, store, _event, where, fieldSelector=_POD_EVENTS)
-            )
-        self._by_namespace[where] = {watch.kind: watch for watch in watches}
-        return self._by_namespace[where]
+
+    async def _fetch_volumes(self, claims: Collection[Claim]) -> None:
+        """From then on the watch of PVs keeps them up to date."""
+        volumes = self._cache.volumes
+        for name in (claim.volume for claim in claims):
+            if name and not volumes.get(name):
+                item = await self._api.get(kinds.VOLUMES, name)
+                if item and not volumes.get(name):
+                    volumes.put(name, read_item(item, self._our_volume), from_watch=False)
+
+    def _drop(self, namespace: str) -> None:
+        cache = self._cache
+        cache.scope.adopted.discard(namespace)
+        for watch in self._adopted.pop(namespace).watches:
+            watch.forget()
+        for name, volume in list(cache.volumes.items.items()):
+            if volume.claim.namespace == namespace:
+                cache.volumes.put(name, None, from_watch=False)
+
+    def _part_for(self, namespace: str) -> _Namespace | None:
+        scope = self._cache.scope
+        is_home = scope.cluster_wide or namespace == scope.namespace
+        return self._home if is_home else self._adopted.get(namespace)
+
+    def _needed(self, part: _Namespace | None) -> list[Watch[Any]]:
+        return [*self._cluster, part.claims, part.pods] if part else []
+
+    def _new_namespace(self, name: str | None, *, has_volumes: bool = True) -> _Namespace:
+        api, cache = self._api, self._cache
+        events = Watch(api, kinds.EVENTS, cache.pod_events, _event, name, fieldSelector=_POD_EVENTS)
+        return _Namespace(
+            Watch(api, kinds.CLAIMS, cache.claims, parse.claim, name),
+            Watch(api, kinds.PODS, cache.pods, parse.pod_with_claims, name),
+            events if self._wants_pod_events else None,
+            has_volumes,
+        )
 
     def _our_volume(self, pv: Json) -> Volume | None:
         scope, namespace = self._cache.scope, pv["spec"].get("claimRef", {}).get("namespace", "")
         return parse.volume(pv) if scope.cluster_wide or namespace in scope else None
-
-
-def _pod_with_claims(item: Json) -> Pod | None:
-    pod = parse.pod(item)
-    return pod if pod.claims else None
 
 
 def _event(item: Json) -> PodEvent | None:

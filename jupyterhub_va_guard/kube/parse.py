@@ -1,18 +1,22 @@
 """API objects to facts. The cache keeps one for each, so text that repeats is shared."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from sys import intern
+from functools import lru_cache
+from typing import TypeVar
 
 from ..rules.drivers import IN_TREE_SHARES, MIGRATED_PLUGINS
-from ..rules.facts import Attachment, Claim, CloudDeletion, Node, Pod, Volume
+from ..rules.facts import SHUTDOWN_TAINT, Attachment, Claim, CloudDeletion, Node, Pod, Volume
 from ..rules.starts import PodEvent, Start
 from .api import Json
 from .rights import label_key
 
+Text = TypeVar("Text", bound=str | None)
+
 _USER = "hub.jupyter.org/username"
 _SERVER = "hub.jupyter.org/servername"
 _KARPENTER = "karpenter.sh/termination"
+_UNREACHABLE = "node.kubernetes.io/unreachable"
 _CONTAINERS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 
@@ -20,10 +24,10 @@ def claim(pvc: Json) -> Claim:
     metadata, spec = pvc["metadata"], pvc["spec"]
     annotations = metadata.get("annotations", {})
     return Claim(
-        namespace=intern(metadata["namespace"]),
-        name=intern(metadata["name"]),
-        uid=intern(metadata["uid"]),
-        volume=_shared(spec.get("volumeName")),
+        namespace=_shared(metadata["namespace"]),
+        name=metadata["name"],
+        uid=metadata["uid"],
+        volume=spec.get("volumeName") or None,
         single_pod="ReadWriteOncePod" in spec.get("accessModes", ()),
         user=annotations.get(_USER),
         server=annotations.get(_SERVER, ""),
@@ -33,8 +37,8 @@ def claim(pvc: Json) -> Claim:
 
 def volume(pv: Json) -> Volume | None:
     """None if it names no claim. That claim, and `attach_required`, are the cache's to fill in."""
-    name, spec = intern(pv["metadata"]["name"]), pv["spec"]
-    owner = [intern(spec.get("claimRef", {}).get(key, "")) for key in ("namespace", "name", "uid")]
+    name, spec = pv["metadata"]["name"], pv["spec"]
+    owner = [_shared(spec.get("claimRef", {}).get(key, "")) for key in ("namespace", "name", "uid")]
     if not (owner[0] and owner[1]):
         return None
     csi, modes = spec.get("csi", {}), set(spec.get("accessModes", ()))
@@ -47,8 +51,8 @@ def volume(pv: Json) -> Volume | None:
         handle=csi.get("volumeHandle"),
         multi_node=not modes or bool(modes & {"ReadWriteMany", "ReadOnlyMany"}),
         raw_block=spec.get("volumeMode") == "Block",
-        fs_type=intern(csi.get("fsType", in_tree_share)),
-        attributes={intern(k): intern(v) for k, v in csi.get("volumeAttributes", {}).items()},
+        fs_type=_shared(csi.get("fsType", in_tree_share)),
+        attributes={_shared(k): _shared(v) for k, v in csi.get("volumeAttributes", {}).items()},
         node_local="local" in spec or "hostPath" in spec or _is_bound_to_one_node(spec),
     )
 
@@ -67,6 +71,11 @@ def attach_required(csi_driver: Json) -> bool:
     return csi_driver["spec"].get("attachRequired") is not False
 
 
+def attached_volume(item: Json) -> str | None:
+    name: str | None = item["spec"]["source"].get("persistentVolumeName")
+    return name
+
+
 def attachment(item: Json) -> Attachment:
     metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
 
@@ -77,14 +86,14 @@ def attachment(item: Json) -> Attachment:
         name=metadata["name"],
         uid=metadata["uid"],
         resource_version=metadata["resourceVersion"],
-        volume=_shared(spec["source"].get("persistentVolumeName")),
-        driver=intern(spec["attacher"]),
-        node=intern(spec["nodeName"]),
+        volume=attached_volume(item),
+        driver=_shared(spec["attacher"]),
+        node=_shared(spec["nodeName"]),
         created=_created(item),
         node_id=_shared(metadata.get("annotations", {}).get("csi.alpha.kubernetes.io/node-id")),
         attached=status.get("attached", False),
         deleting="deletionTimestamp" in metadata,
-        finalizers=tuple(map(intern, metadata.get("finalizers", ()))),
+        finalizers=tuple(map(_shared, metadata.get("finalizers", ()))),
         attach_error=error("attachError"),
         detach_error=error("detachError"),
         write_labels=_write_labels(metadata),
@@ -96,8 +105,9 @@ def node(item: Json) -> Node:
     ready, provider_id = _condition(status, "Ready"), spec.get("providerID", "")
     # Hetzner's dedicated servers have had ids in the scheme of its cloud.
     is_a_cloud = "://" in provider_id and not provider_id.startswith("hcloud://bm-")
+    deleting = "deletionTimestamp" in metadata
     return Node(
-        name=intern(metadata["name"]),
+        name=metadata["name"],
         uid=metadata["uid"],
         resource_version=metadata["resourceVersion"],
         created=_created(item),
@@ -107,17 +117,24 @@ def node(item: Json) -> Node:
         taints=frozenset(taint["key"] for taint in spec.get("taints", ())),
         cordoned=spec.get("unschedulable", False),
         provider=provider_id.partition("://")[0] if is_a_cloud else None,
-        karpenter_is_ending_it=(
-            "deletionTimestamp" in metadata and _KARPENTER in metadata.get("finalizers", ())
-        ),
-        volumes_in_use=tuple(map(intern, status.get("volumesInUse", ()))),
-        volumes_attached=tuple(intern(e["name"]) for e in status.get("volumesAttached", ())),
+        boot_id=status.get("nodeInfo", {}).get("bootID"),
+        tainted_while_unreachable=_is_tainted_while_unreachable(spec.get("taints", ())),
+        deleting=deleting,
+        held_by_karpenter=deleting and _KARPENTER in metadata.get("finalizers", ()),
+        volumes_in_use=tuple(status.get("volumesInUse", ())),
+        volumes_attached=tuple(e["name"] for e in status.get("volumesAttached", ())),
         write_labels=_write_labels(metadata),
     )
 
 
+def _is_tainted_while_unreachable(taints: Sequence[Json]) -> bool:
+    """These taints have no time, but each is appended, and `unreachable` goes with any report."""
+    keys = [taint["key"] for taint in taints if taint.get("effect") == "NoSchedule"]
+    return SHUTDOWN_TAINT in keys and _UNREACHABLE in keys[: keys.index(SHUTDOWN_TAINT)]
+
+
 def node_ids(csi_node: Json) -> Mapping[str, str]:
-    return {intern(d["name"]): intern(d["nodeID"]) for d in csi_node["spec"].get("drivers") or ()}
+    return {_shared(d["name"]): _shared(d["nodeID"]) for d in csi_node["spec"].get("drivers") or ()}
 
 
 def cloud_deletion(event: Json) -> CloudDeletion:
@@ -139,19 +156,25 @@ def pod(item: Json) -> Pod:
         if "ephemeral" in entry
     )
     return Pod(
-        namespace=intern(metadata["namespace"]),
+        namespace=_shared(metadata["namespace"]),
         name=metadata["name"],
         uid=metadata["uid"],
         created=_created(item),
-        node=_shared(spec.get("nodeName")),
+        node=_shared(spec.get("nodeName") or None),
         claims=(*claim_names(spec.get("volumes")), *ephemeral),
         running=any(not {"terminated", "waiting"} & state.keys() for state in _states(status)),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in metadata,
         user=annotations.get(_USER, labels.get(_USER)),
         server=annotations.get(_SERVER, "") if _USER in annotations and _SERVER in labels else None,
+        has_run=status.get("phase") != "Pending",
         turned_down=not spec.get("nodeName") and start(item).turned_down,
     )
+
+
+def pod_with_claims(item: Json) -> Pod | None:
+    found = pod(item)
+    return found if found.claims else None
 
 
 def start(item: Json) -> Start:
@@ -188,7 +211,7 @@ def pod_event(event: Json) -> PodEvent:
     return PodEvent(
         name=event["metadata"]["name"],
         pod_uid=event["involvedObject"].get("uid", ""),
-        reason=intern(event.get("reason", "")),
+        reason=_shared(event.get("reason", "")),
         message=event.get("message", "") if event.get("type") == "Warning" else "",
         first=datetime.fromisoformat(first),
         last=datetime.fromisoformat(event.get("lastTimestamp") or first),
@@ -211,5 +234,7 @@ def _write_labels(metadata: Json) -> tuple[str, ...]:
     return tuple(key for key in metadata.get("labels", ()) if key.startswith(label_key("")))
 
 
-def _shared(text: str | None) -> str | None:
-    return intern(text) if text else None
+@lru_cache(maxsize=4096)
+def _shared(text: Text) -> Text:
+    """One copy of a text that repeats. On Python 3.12, what `sys.intern` keeps is never freed."""
+    return text

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..rules import timings
-from .api import LEASES, USER_AGENT, Api, ApiError, Json
+from .api import LEASES, USER_AGENT, Api, Json
 
 SELECTOR = "app.kubernetes.io/name=va-guard"
 LIFETIME = 3 * timings.HEARTBEAT
@@ -41,21 +41,21 @@ def parse(lease: Json) -> Presence:
     )
 
 
-async def keep_saying(
+async def keep_renewing(
     api: Api,
     namespace: str,
     name: str,
-    settings: dict[str, Any],
+    settings: Callable[[], dict[str, Any]],
     on_failure: Callable[[Exception], None],
 ) -> None:
     """Until cancelled. `on_failure` hears of each outage once."""
-    metadata = {
-        "name": name,
-        "labels": dict([SELECTOR.split("=")]),
-        "annotations": {_SETTINGS: json.dumps(settings)},
-    }
     query, is_failing = {"fieldManager": USER_AGENT, "force": "true"}, False
     while True:
+        metadata = {
+            "name": name,
+            "labels": dict([SELECTOR.split("=")]),
+            "annotations": {_SETTINGS: json.dumps(settings())},
+        }
         spec = {
             "holderIdentity": socket.gethostname(),
             "leaseDurationSeconds": int(LIFETIME),
@@ -65,7 +65,7 @@ async def keep_saying(
         try:
             await api.request("PATCH", LEASES.path(namespace, name), lease | {"spec": spec}, query)
             is_failing = False
-        except ApiError as error:
+        except Exception as error:
             if not is_failing:
                 on_failure(error)
             is_failing = True

@@ -2,22 +2,30 @@
 
 import asyncio
 from collections.abc import Awaitable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any
 
-from ..rules.facts import Attachment, Claim, Node, Pod
+from ..rules import timings
+from ..rules.facts import Attachment, Claim, Node, Pod, Volume
 from . import parse
 from .api import (
     ATTACHMENTS,
     CLAIMS,
+    CSI_DRIVERS,
     CSI_NODES,
     LEASE_NAMESPACE,
     LEASES,
     NODES,
     PODS,
+    VOLUMES,
     Api,
+    Json,
     together,
 )
+from .cache import Cache
+from .confirm import Confirmer
+from .tasks import now
 from .watch import read_item
 
 
@@ -44,40 +52,59 @@ class NodeRead:
 class Reader:
     """Its methods raise ApiError and OddObject."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, cache: Cache, confirmer: Confirmer) -> None:
+        self._api, self._cache, self._confirmer = api, cache, confirmer
+        self._one_list = asyncio.Lock()
+        self._listed: list[Attachment] = []
+        self._listed_at = -inf
 
     async def claim(self, namespace: str, name: str) -> Claim | None:
         item = await self._api.get(CLAIMS, name, namespace)
         return read_item(item, parse.claim) if item else None
 
-    async def pod_exists(self, namespace: str, name: str) -> bool:
-        named = self._api.items(PODS, namespace, fieldSelector=f"metadata.name={name}")
-        return bool([pod async for pod in named])
+    async def pod(self, namespace: str, name: str) -> Json | None:
+        return await self._api.find(PODS, name, namespace)
+
+    async def volume_of(self, namespace: str, claim_name: str) -> Volume | None:
+        """As the cache would have it."""
+        claim = await self.claim(namespace, claim_name)
+        item = await self._api.get(VOLUMES, claim.volume) if claim and claim.volume else None
+        if not (claim and item and (volume := read_item(item, parse.volume))):
+            return None
+        driver = await self._api.get(CSI_DRIVERS, volume.driver) if volume.driver else None
+        attach_required = driver is None or read_item(driver, parse.attach_required)
+        return replace(volume, claim=claim, attach_required=attach_required)
 
     async def lease(self, node: str) -> LeaseRead | None:
-        loop = asyncio.get_running_loop()
-        asked = loop.time()
+        asked = now()
         lease = await self._api.get(LEASES, node, LEASE_NAMESPACE)
         renewal = lease and lease.get("spec", {}).get("renewTime")
-        return LeaseRead(renewal, asked, loop.time()) if renewal else None
+        return LeaseRead(renewal, asked, now()) if renewal else None
 
-    async def attachments(self, volumes: Collection[str]) -> list[Attachment]:
-        """Costly, since attachments have no useful selector."""
-        found = (read_item(item, parse.attachment) async for item in self._api.items(ATTACHMENTS))
-        return [attachment async for attachment in found if attachment.volume in volumes]
+    async def attachments(self) -> list[Attachment]:
+        """Of the hub's volumes. There is no useful selector, so one list serves every node."""
+        async with self._one_list:
+            if now() - self._listed_at > timings.SHARED_LIST:
+                self._listed = [
+                    read_item(item, parse.attachment)
+                    async for item in self._api.items(ATTACHMENTS)
+                    if self._cache.volumes.get(read_item(item, parse.attached_volume) or "")
+                ]
+                self._listed_at = now()
+            return self._listed
 
     async def node(self, name: str, namespaces: Collection[str | None]) -> NodeRead:
         """The node's pods come last: one that arrives meanwhile is seen, or changes the Node."""
-        loop, api = asyncio.get_running_loop(), self._api
-        began = loop.time()
+        api, began, cached = self._api, now(), self._cache.nodes.get(name)
         reads: list[Awaitable[Any]] = [api.get(NODES, name), api.get(CSI_NODES, name)]
         reads += [self.lease(name), self._pods("", namespaces)]
         node, csi_node, lease, unscheduled = await together(reads)
-        pods_asked = loop.time()
+        node = read_item(node, parse.node) if node else None
+        self._confirmer.compare(NODES, name, cached, node)
+        pods_asked = now()
         pods = {pod.uid: pod for pod in (*unscheduled, *await self._pods(name, namespaces))}
         return NodeRead(
-            read_item(node, parse.node) if node else None,
+            node,
             read_item(csi_node, parse.node_ids) if csi_node else {},
             lease,
             list(pods.values()),

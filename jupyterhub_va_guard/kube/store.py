@@ -32,6 +32,8 @@ class Store(Generic[T]):
         self._indexes = indexes
         self.on_change: Callable[[Key, T | None, T | None, bool], None] = lambda *_: None
         """Hears the key, the old and the new, and whether a watch brought the news at once."""
+        self.on_list: Callable[[], None] = lambda: None
+        """Hears of each list. An object may have come and gone unseen before it."""
 
     @property
     def items(self) -> Mapping[Key, T]:
@@ -40,7 +42,7 @@ class Store(Generic[T]):
     def get(self, key: Key) -> T | None:
         return self._items.get(key)
 
-    def put(self, key: Key, new: T | None, *, at_once: bool = True) -> None:
+    def put(self, key: Key, new: T | None, *, from_watch: bool = True) -> None:
         old = self._items.get(key)
         if old == new:
             return
@@ -50,4 +52,4 @@ class Store(Generic[T]):
             self._items[key] = new
         for index in self._indexes:
             index.replace(old, new)
-        self.on_change(key, old, new, at_once)
+        self.on_change(key, old, new, from_watch)

@@ -1,16 +1,17 @@
-"""Keeps a store in step with the API server: list, watch, and list again if the watch expires."""
+"""Keeps a store in step with the API server, and knows when it is not."""
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
+from math import inf
 from typing import Generic, TypeVar
 
 from ..rules import timings
 from .api import Api, ApiError, Json, Kind
 from .store import Key, Store
+from .tasks import longer, now
 
 T = TypeVar("T")
-_OBJECTS_A_SECOND = 50
-"""What a list may cost on average, where it has to stand in for a watch that is refused."""
 _EVENTS_A_TURN = 50
 
 
@@ -37,108 +38,135 @@ class Watch(Generic[T]):
         **selectors: str,
     ) -> None:
         self.kind, self.namespace = kind, namespace
-        self.has_listed = False
-        self.is_current = False
-        """It has listed, and is not known to have missed a change since."""
         self.failure: Exception | None = None
+        """The latest error since it last worked."""
         self._api, self._store, self._parse, self._selectors = api, store, parse, selectors
         self._version: str | None = None
-        self._first_try_ended = asyncio.Event()
-        self._listed_at = 0.0
+        self._current_until = -inf
+        self._stale_since = now()
+        self._is_suspect = False
+        """It has to complete a short watch before it is trusted again."""
+        self._deadline: asyncio.Timeout | None = None
 
-    async def first_try(self) -> None:
-        await self._first_try_ended.wait()
+    @property
+    def is_current(self) -> bool:
+        """It has listed, and is not known to be missing changes."""
+        return now() < self._current_until
+
+    @property
+    def has_failed(self) -> bool:
+        """Watches drop in the normal course of things, and this one has not come back."""
+        return bool(self.failure) and now() - self._stale_since >= timings.REACTION
+
+    @property
+    def is_refused(self) -> bool:
+        return isinstance(self.failure, ApiError) and self.failure.status in (401, 403)
 
     async def list(self, on_failure: Callable[[Exception], None] | None = None) -> None:
         """Raises ApiError and, with no `on_failure` to hear of it, OddObject."""
-        unseen = {key for key in self._store.items if self._covers(key)}
-        version = None
+        unseen, version = self._own_keys(), None
         async for page in self._api.pages(self.kind, self.namespace, **self._selectors):
             version = page["metadata"]["resourceVersion"]
             for item in page["items"]:
-                unseen.discard(self._take(item, on_failure, at_once=False))
+                unseen.discard(self._take(item, on_failure, from_watch=False))
         for key in unseen:
-            self._store.put(key, None, at_once=False)
-        self._version, self.has_listed = version, True
-        self._listed_at = asyncio.get_running_loop().time()
+            self._store.put(key, None, from_watch=False)
+        self._version = version
+        self._store.on_list()
 
-    def start_over(self) -> None:
-        self._version, self.is_current = None, False
+    def forget(self) -> None:
+        """For a watch that has ended for good."""
+        for key in self._own_keys():
+            self._store.put(key, None, from_watch=False)
 
-    async def fetch(self, name: str, namespace: str | None = None) -> None:
-        """Read one object into the store, if the watch cannot be relied on for it."""
-        if not self.is_current:
-            item = await self._api.get(self.kind, name, namespace)
-            if not self.is_current:
-                value = read_item(item, self._parse) if item else None
-                self._store.put((namespace, name) if namespace else name, value, at_once=False)
+    def distrust(self, cause: Exception) -> None:
+        """It is open, and may have fallen silent."""
+        if self.is_current:
+            self.failure, self._is_suspect = cause, True
+            self._current_until = self._stale_since = -inf
+            if self._deadline and not self._deadline.expired():
+                self._deadline.reschedule(now())
 
     async def run(self, on_failure: Callable[[Exception], None]) -> None:
-        """Until cancelled. `on_failure` hears of each outage once."""
-        loop, delay, is_reported = asyncio.get_running_loop(), 0.0, False
+        """Until cancelled. `on_failure` hears of odd objects, and of each refusal once."""
+        delay = 0.0
         while True:
-            began, pause = loop.time(), timings.QUICK_GLANCE
+            began, has_just_listed = now(), self._version is None
             try:
-                if self._version is None:
-                    self.is_current = False
+                if has_just_listed:
                     await self.list(on_failure)
                 await self._follow(on_failure)
+                delay = 0.0
             except Exception as error:
-                self.is_current = False
-                if self._version and loop.time() - began > timings.LONGEST_RETRY:
-                    delay, is_reported = 0.0, False
-                pause = delay = min(2 * delay + timings.FIRST_RETRY, timings.LONGEST_RETRY)
-                status = None
-                if isinstance(error, ApiError):
-                    status, pause = error.status, max(delay, error.retry_after)
-                # Watches drop and expire in the normal course of things.
-                if status == 403 or self._version is None or delay == timings.LONGEST_RETRY:
-                    if not is_reported:
-                        on_failure(error)
-                    self.failure, is_reported = error, True
-                    self._first_try_ended.set()
-                if status == 410 or (self.failure and self._is_due_for_a_list()):
+                if self.is_current and now() - began > timings.LONGEST_RETRY:
+                    delay = 0.0
+                if now() - began > timings.WATCH:
+                    self.distrust(error)  # a watch that works is ended by the server before that
+                status = error.status if isinstance(error, ApiError) else None
+                if status == 410:
                     self._version = None
-            await asyncio.sleep(pause)
+                    if not has_just_listed:
+                        continue  # an idle watch's version expires routinely
+                was_refused, self.failure = self.is_refused, self._cause(error)
+                self._is_suspect |= delay > 0
+                if self.is_refused and not was_refused:
+                    on_failure(error)
+                delay = longer(delay)
+                await asyncio.sleep(max(delay, getattr(error, "retry_after", 0)))
 
-    def _is_due_for_a_list(self) -> bool:
-        age = asyncio.get_running_loop().time() - self._listed_at
-        return age >= len(self._store.items) / _OBJECTS_A_SECOND
+    def _cause(self, error: Exception) -> Exception:
+        if not isinstance(error, TimeoutError):
+            return error
+        return self.failure or ApiError(f"watch {self.kind.resource}", "no answer")
 
     async def _follow(self, on_failure: Callable[[Exception], None]) -> None:
         assert self._version is not None
-        count = 0
-        async for event in self._api.watch(
-            self.kind, self.namespace, self._version, **self._selectors
-        ):
-            if event is None:
-                self.is_current, self.failure = True, None
-                self._first_try_ended.set()
-                continue
-            item = event["object"]
-            if event["type"] != "BOOKMARK":
-                # A deletion comes with the object's last state, which can be news too.
-                key = self._take(item, on_failure, at_once=True)
-                if event["type"] == "DELETED":
-                    self._store.put(key, None)
-            self._version = item["metadata"]["resourceVersion"]
-            if (count := count + 1) % _EVENTS_A_TURN == 0:
-                await asyncio.sleep(0)  # a backlog would otherwise hold up the hub
+        is_trial, began, count = self._is_suspect, now(), 0
+        seconds = timings.TRIAL_WATCH if is_trial else timings.WATCH
+        events = self._api.watch(
+            self.kind, self.namespace, self._version, seconds, **self._selectors
+        )
+        try:
+            async with asyncio.timeout(timings.REQUEST) as self._deadline, aclosing(events):
+                async for event in events:
+                    if event is not None:
+                        self._apply(event, on_failure)
+                        if (count := count + 1) % _EVENTS_A_TURN == 0:
+                            await asyncio.sleep(0)  # a backlog would otherwise hold up the hub
+                    elif not self._is_suspect:
+                        self._deadline.reschedule(None)
+                        self._current_until, self.failure = inf, None
+        finally:
+            self._deadline = None
+            if self._current_until == inf:
+                self._current_until, self._stale_since = now() + timings.WATCH_LAG, now()
+        if now() - began < timings.TRIAL_WATCH / 2 and not count:
+            raise ApiError(f"watch {self.kind.resource}", "it ended as soon as it began")
+        self._is_suspect &= not is_trial
+
+    def _apply(self, event: Json, on_failure: Callable[[Exception], None]) -> None:
+        item = event["object"]
+        if event["type"] != "BOOKMARK":
+            # A deletion comes with the object's last state, which can be news too.
+            key = self._take(item, on_failure, from_watch=True)
+            if event["type"] == "DELETED":
+                self._store.put(key, None)
+        self._version = item["metadata"]["resourceVersion"]
 
     def _take(
-        self, item: Json, on_failure: Callable[[Exception], None] | None, *, at_once: bool
+        self, item: Json, on_failure: Callable[[Exception], None] | None, *, from_watch: bool
     ) -> Key:
         metadata = item["metadata"]
         key = (
             (metadata["namespace"], metadata["name"]) if self.kind.namespaced else metadata["name"]
         )
         try:
-            self._store.put(key, read_item(item, self._parse), at_once=at_once)
+            self._store.put(key, read_item(item, self._parse), from_watch=from_watch)
         except OddObject as error:
             if on_failure is None:
                 raise
             on_failure(error)
         return key
 
-    def _covers(self, key: Key) -> bool:
-        return self.namespace is None or key[0] == self.namespace
+    def _own_keys(self) -> set[Key]:
+        return {key for key in self._store.items if self.namespace in (None, key[0])}

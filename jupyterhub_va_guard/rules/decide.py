@@ -5,7 +5,13 @@ from dataclasses import replace
 from math import inf
 
 from .decision import Action, Decision, Policy, Reason, Write
-from .drivers import Storage, attaches_only_once, classify, detaches_named_node_only
+from .drivers import (
+    Storage,
+    attaches_only_once,
+    classify,
+    detach_can_break_the_mount,
+    detaches_named_node_only,
+)
 from .facts import SHUTDOWN_TAINT, Case, Kubelet, Machine
 from .machines import why_it_cannot_write
 from .timings import REACTION, SETTLE
@@ -103,7 +109,8 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     if not (silent or case.in_use_entry or case.entry_removed) and case.handle_confirmed:
         return release_once_settled(10, Reason.UNMOUNTED, "a live kubelet has unmounted it", live)
 
-    if not silent and storage is Storage.NETWORK_FILESYSTEM:
+    is_harmless = storage is Storage.NETWORK_FILESYSTEM and not detach_can_break_the_mount(volume)
+    if not silent and is_harmless:
         why = "it is a network filesystem, on a live kubelet"
         return release_once_settled(11, Reason.NETWORK_FILESYSTEM, why, live)
 
@@ -114,9 +121,9 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     if not case.in_use_entry:
         return _wait(12, Reason.UNPROVEN, "nothing shows that the node has unmounted it")
     if node and node.draining:
-        why = "the node is being drained, and lists this block device as in use"
+        why = "the node is being drained, and lists this volume as in use"
         return _wait(12, Reason.DRAINING, why)
-    return _wait(12, Reason.STILL_MOUNTED, "the node lists this block device as in use")
+    return _wait(12, Reason.STILL_MOUNTED, "the node lists this volume as in use")
 
 
 def _why_it_is_dead(case: Case) -> str | None:
@@ -139,10 +146,12 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
         if case.unchanged_for < REACTION and not case.holders:
             return _wait(6, Reason.SETTLING, "the node is deleted, and the cloud may yet say why")
         doubt = "the node is deleted, but nothing shows that its machine is gone"
+        if case.host.cloud_deletions:
+            doubt = "the cloud deleted the node, but it also does so for machines it cannot see"
     elif not node.ready:
         doubt = "the node is not Ready"
-        if SHUTDOWN_TAINT in node.taints and case.host.stirred:
-            doubt = "the node's kubelet has been heard from since the cloud said it was off"
+        if SHUTDOWN_TAINT in node.taints and not case.host.evidence:
+            doubt = "the node has the cloud's shutdown taint, but may have started since"
         elif SHUTDOWN_TAINT in node.taints:
             doubt = "the cloud says the node is off, but it is not certain to stay so"
     elif case.machine is Machine.UNCONFIRMED:
@@ -195,16 +204,13 @@ def if_nothing_changes(case: Case) -> Case:
 
 
 def depends_on_the_lease(case: Case, policy: Policy) -> bool:
-    """Whether a write could follow from news of the kubelet, so that its Lease is worth reading."""
-    if case.node is None:
-        return False
-    best = Kubelet.LIVE if case.node.ready else Kubelet.SILENT
-    holders = case.holders if case.node.ready else ()
-    hoped = replace(
-        if_nothing_changes(case), host=replace(case.host, kubelet=best), holders=holders
-    )
+    """Whether news of the kubelet could allow a write or forbid one, so its Lease is read."""
+    if not case.host.ready:
+        proof = why_it_cannot_write(case.host, case.volume, case.attachment.created, policy)
+        return bool(case.node and proof and proof.reason is not Reason.OUT_OF_SERVICE)
+    hoped = replace(if_nothing_changes(case), host=replace(case.host, kubelet=Kubelet.LIVE))
     reason = _first_matching_rule(hoped, policy, may_pin=False).reason
-    return reason in (Reason.NODE_OFF, Reason.UNMOUNTED, Reason.NETWORK_FILESYSTEM)
+    return reason in (Reason.UNMOUNTED, Reason.NETWORK_FILESYSTEM)
 
 
 def node_to_pin(cases: Sequence[Case], policy: Policy) -> str | None:

@@ -100,7 +100,6 @@ class Driver:
 
 _DEMOCRATIC = "democratic-csi/democratic-csi src/driver/index.js"
 _EBS = "kubernetes-sigs/aws-ebs-csi-driver pkg/driver/controller.go"
-_AZURE_DISK = "kubernetes-sigs/azuredisk-csi-driver pkg/azuredisk/controllerserver.go"
 _GCE_PD = (
     "kubernetes-sigs/gcp-compute-persistent-disk-csi-driver pkg/gce-pd-csi-driver/controller.go"
 )
@@ -128,11 +127,9 @@ DRIVERS = (
            When("force-attach", "^true$", "`availability-class: regional-hard-failover`"),
            note="An attach takes the disk from whichever machine has it"),
     Driver(GCE_PD, Detach.UNPLUGS, _GCE_PD, attaches_once=True),
-    Driver(AZURE_DISK, Detach.UNPLUGS, _AZURE_DISK,
-           When("maxShares", "^(?!1$).", "`maxShares` above 1")),
-    Driver(AZURE_DISK, Detach.UNPLUGS, _AZURE_DISK,
-           When(_HANDLE, "^$", "in-tree PVs, which do not show `maxShares`")),
-    Driver(AZURE_DISK, Detach.UNPLUGS, _AZURE_DISK, attaches_once=True),
+    Driver(AZURE_DISK, Detach.UNPLUGS,
+           "kubernetes-sigs/azuredisk-csi-driver pkg/azuredisk/controllerserver.go",
+           note="An attach takes the disk from a machine that has no VolumeAttachment for it"),
     Driver(CINDER, Detach.UNPLUGS,
            "kubernetes/cloud-provider-openstack pkg/csi/cinder/openstack/openstack_volumes.go",
            note="It attaches a multiattach volume twice, and the PV does not show which are"),

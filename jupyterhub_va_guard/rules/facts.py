@@ -1,7 +1,7 @@
 """What the guard knows about a volume: frozen records, free of any Kubernetes client."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
 from functools import lru_cache
@@ -117,7 +117,12 @@ class Node:
     cordoned: bool = False
     provider: str | None = None
     """How its providerID begins."""
-    karpenter_is_ending_it: bool = False
+    boot_id: str | None = None
+    tainted_while_unreachable: bool = False
+    """The shutdown taint stands after Kubernetes' own `unreachable` taint, so it came later."""
+    deleting: bool = False
+    held_by_karpenter: bool = False
+    """It is being deleted, and Karpenter's finalizer is still on it."""
     volumes_in_use: tuple[str, ...] = ()
     volumes_attached: tuple[str, ...] = ()
     write_labels: tuple[str, ...] = ()
@@ -129,6 +134,17 @@ class Node:
     @property
     def out_of_service(self) -> bool:
         return not self.ready and OUT_OF_SERVICE_TAINT in self.taints
+
+    def without_routine_changes(self) -> "Node":
+        """Without what every start, stop and report of a healthy node changes."""
+        return replace(
+            self,
+            resource_version="",
+            heartbeat=None if self.ready else self.heartbeat,
+            volumes_in_use=(),
+            volumes_attached=(),
+            write_labels=(),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +162,8 @@ class Pod:
     user: str | None = None
     server: str | None = None
     """The server's name ("" for the default one), or None if the pod is no user's server."""
+    has_run: bool = True
+    """The kubelet has reported that a container started or ended."""
     turned_down: bool = False
     """By the scheduler, with no preemption under way."""
 
@@ -177,6 +195,18 @@ class Kubelet(Enum):
     UNKNOWN = auto()
 
 
+class Evidence(Enum):
+    """Someone's word that a machine is off or gone."""
+
+    SHUTDOWN_SEEN = auto()
+    """The cloud's shutdown taint came while the guard was watching."""
+    SHUTDOWN_INFERRED = auto()
+    """It came unseen, and the order of the taints shows that the kubelet has not reported since."""
+    CLOUD_DELETION = auto()
+    KARPENTER = auto()
+    """Karpenter's finalizer was taken off."""
+
+
 @dataclass(frozen=True, slots=True)
 class Host:
     """All that is known of one node name: the Node that has it now, and what went before."""
@@ -186,17 +216,29 @@ class Host:
     node_ids: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Each driver's id for the node, from its CSINode."""
     kubelet: Kubelet = Kubelet.UNKNOWN
-    saw_shutdown: bool = False
-    """The shutdown taint came while the guard was watching."""
-    stirred: bool = False
-    """The kubelet has given a sign of life under the shutdown taint."""
+    evidence: frozenset[Evidence] = frozenset()
+    """Only what no sign of life has contradicted since it came."""
     last_seen: "Host | None" = None
     """If the Node is gone: how it was at the end."""
+    went_unseen: bool = False
+    """The Node went during a gap in the watch, so `last_seen` is from some time before the end."""
     cloud_deletions: tuple[CloudDeletion, ...] = ()
 
     @property
     def ready(self) -> bool:
         return bool(self.node and self.node.ready)
+
+    @property
+    def may_go_soon(self) -> bool:
+        """Its Lease goes with its Node, so only now can the guard hear whether it is silent."""
+        node = self.node
+        return bool(node and not node.unreachable and (node.deleting or not node.ready))
+
+    def shows_life_since(self, earlier: "Host") -> bool:
+        before, node = earlier.node, self.node
+        has_woken = node and not node.unreachable and (before is None or before.unreachable)
+        has_lost_evidence = node and not earlier.evidence <= self.evidence
+        return bool(self.ready > earlier.ready or has_woken or has_lost_evidence)
 
 
 class Machine(Enum):

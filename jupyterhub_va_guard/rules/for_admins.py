@@ -43,9 +43,9 @@ def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None 
     if host.node and not host.node.ready:
         taint = f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"
         return Step(
-            f"confirm in your cloud's or hypervisor's console that {host.name} is off; the taint "
-            "evicts every pod there, of any namespace, and you must remove it once the node is "
-            "repaired, by the same command with a - at the taint's end",
+            f"confirm in your cloud's or hypervisor's console that {host.name} is off. The taint "
+            "evicts every pod there, of any namespace. Remove it only after the machine has been "
+            "switched off and on again, by the same command with a - at the taint's end",
             ["kubectl", "taint", "node", host.name, taint],
         )
     return Step(

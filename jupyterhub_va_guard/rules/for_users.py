@@ -1,11 +1,12 @@
 """Every sentence that a user reads on the spawn page."""
 
 import math
+import re
 from typing import NamedTuple
 
 from .decision import Decision, Reason
 from .facts import Case, Host, Pod
-from .for_admins import driver_error, quotable
+from .for_admins import driver_error, printable, quotable
 from .starts import Obstacle
 from .timings import FORCED_DETACH
 
@@ -30,7 +31,7 @@ class Notice(NamedTuple):
 
 
 _OLD_MACHINE = "the machine you used last time"
-_ASK = ("If this goes on, please tell your hub's administrator.", "Please tell your administrator.")
+_ASK = ("If this goes on, please tell your administrator.", "Please tell your administrator.")
 _RETRY = "Please try again in a minute."
 
 MOVING = Notice(
@@ -189,3 +190,9 @@ def _in_use_by(holder: Pod, reason: Reason, user: str) -> Notice:
     if reason is Reason.SINGLE_POD:
         return Notice(f"{opening}, and can be open in only one place at a time.", *advice)
     return Notice(f"{opening}, on a machine with no room for this one.", *advice)
+
+
+def with_contact(text: str, contact: str) -> str:
+    """The admin's `contact`, in place of each mention of the administrator."""
+    contact = printable(contact).rstrip(".")
+    return re.sub(r"(?<=tell )your administrator", lambda _: contact, text) if contact else text

@@ -1,79 +1,125 @@
 """What successive sights of one node add up to. All times are the guard's own, and passed in."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
+from enum import Enum, auto
 from math import inf
 
-from .facts import SHUTDOWN_TAINT, CloudDeletion, Host, Kubelet, Node
+from .facts import SHUTDOWN_TAINT, CloudDeletion, Evidence, Host, Kubelet, Node
 from .timings import LEASE_READ, SETTLE
+
+_SHUTDOWN = frozenset({Evidence.SHUTDOWN_SEEN, Evidence.SHUTDOWN_INFERRED})
+
+
+class _Boot(Enum):
+    """How far the machine got since it last started, as far as the guard has watched."""
+
+    UNKNOWN = auto()
+    STARTING = auto()
+    WAS_READY = auto()
 
 
 class NodeHistory:
+    """Its attributes are replaced and never changed in place, so a shallow copy is independent."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._node: Node | None = None
         self._last_seen: Host | None = None
-        self._deletions: set[CloudDeletion] = set()
+        self._went_unseen = False
+        self._deletions: frozenset[CloudDeletion] = frozenset()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._saw_shutdown = self._stirred = self._is_booting = False
+        self._evidence: Mapping[Evidence, float] = {}
+        """When each piece came. A sign of life removes all that came before it."""
+        self._boot = _Boot.UNKNOWN
         self._lease: str | None = None
         self._lease_first_read = self._lease_last_asked = -inf
-        self._tainted_at = inf
         self.heard_after = -inf
         """The kubelet is known to have renewed its Lease later than this."""
 
-    def saw_node(self, node: Node, now: float, *, at_once: bool) -> None:
-        """Not `at_once` is after a gap in the watch, in which the machine may have started."""
+    def saw_node(self, node: Node, now: float, *, from_watch: bool) -> None:
+        """If it is not `from_watch`, the Node may have been through any number of other states."""
         before, self._node, self._last_seen = self._node, node, None
         if before is None or before.uid != node.uid:
             before = None
             self._start_afresh()
-        has_woken = bool(before and before.unreachable and not node.unreachable)
-        self._is_booting = (self._is_booting or has_woken) and not node.ready
-        if SHUTDOWN_TAINT not in node.taints:
-            self._saw_shutdown = self._stirred = False
-            self._tainted_at = inf
-        elif before is None or SHUTDOWN_TAINT not in before.taints:
-            self._saw_shutdown, self._tainted_at = before is not None and at_once, now
-            self._stirred = self._is_booting  # the cloud's word can be older than the boot
-        elif _has_reported(before, node):
-            self._stirred = True
+            if not node.ready and any(event.node_uid == node.uid for event in self._deletions):
+                self._add(Evidence.CLOUD_DELETION, now)
+        has_reported = before is None or _has_reported(before, node)
+        if before and has_reported:
+            self._evidence = {}
+            self._lease_first_read = max(self._lease_first_read, now)  # its silence is over
+        self._follow_boot(before, node, has_missed_reports=has_reported and not from_watch)
+        if node.ready or SHUTDOWN_TAINT not in node.taints:
+            self._evidence = {e: at for e, at in self._evidence.items() if e not in _SHUTDOWN}
+        elif before and from_watch:
+            if SHUTDOWN_TAINT not in before.taints and self._cannot_be_starting(node):
+                self._add(Evidence.SHUTDOWN_SEEN, now)
+        elif node.unreachable and node.tainted_while_unreachable:
+            was_so_before = before and before.unreachable and before.tainted_while_unreachable
+            if (has_reported or not was_so_before) and self._cannot_be_starting(node):
+                self._add(Evidence.SHUTDOWN_INFERRED, now)
+        if from_watch and before and before.held_by_karpenter and not node.held_by_karpenter:
+            self._add(Evidence.KARPENTER, now)
 
-    def saw_it_go(self, node_ids: Mapping[str, str], now: float, *, at_once: bool) -> None:
+    def saw_it_go(self, node_ids: Mapping[str, str], now: float, *, from_watch: bool) -> None:
         if self._node is None:
             return
-        last = self.host(self._node, node_ids, now)
-        if not at_once:
-            bare = replace(self._node, taints=frozenset(), karpenter_is_ending_it=False)
-            last = replace(last, node=bare)
-        self._node, self._last_seen = None, last
+        if from_watch and self._node.held_by_karpenter:
+            self._add(Evidence.KARPENTER, now)
+        self._last_seen = self._host(self._node, node_ids, now)
+        self._node, self._went_unseen = None, not from_watch
+        if not from_watch:
+            self.saw_gap()
 
-    def saw_cloud_deletion(self, deletion: CloudDeletion) -> None:
-        self._deletions.add(deletion)  # the Event itself lasts an hour
+    def saw_gap(self) -> None:
+        """A machine that was only off may have started, and had a Node that is gone again."""
+        if (last := self._last_seen) and last.node:
+            bare = replace(last.node, taints=frozenset())
+            self._last_seen = replace(last, node=bare, evidence=last.evidence - _SHUTDOWN)
+
+    def saw_cloud_deletion(self, event: CloudDeletion, now: float) -> None:
+        if event in self._deletions:
+            return
+        self._deletions |= {event}  # the Event itself lasts only an hour
+        if self._node and self._node.uid == event.node_uid:
+            self._add(Evidence.CLOUD_DELETION, now)
+        elif (last := self._last_seen) and last.node and last.node.uid == event.node_uid:
+            self._last_seen = replace(last, evidence=last.evidence | {Evidence.CLOUD_DELETION})
 
     def saw_lease(self, renewal: str, asked: float, answered: float) -> None:
         if asked < self._lease_last_asked:
             return  # a slow answer, overtaken by a later read
         if renewal != self._lease:
             if self._lease is not None:
-                self.heard_after = self._lease_last_asked
-                self._stirred |= self.heard_after >= self._tainted_at
+                heard = self.heard_after = self._lease_last_asked
+                self._evidence = {e: at for e, at in self._evidence.items() if at > heard}
             self._lease, self._lease_first_read = renewal, answered
         self._lease_last_asked = asked
 
     def host(self, node: Node | None, node_ids: Mapping[str, str], now: float) -> Host:
         """`node` may come from a fresh read, and so be ahead of what the watch has shown."""
-        seen = self._node
         if node is None:
-            if seen:
+            if self._node:
                 return Host(self._name, None)  # how it ended is yet to be seen
-            deletions = tuple(self._deletions)
-            return Host(self._name, None, last_seen=self._last_seen, cloud_deletions=deletions)
+            return Host(
+                self._name,
+                None,
+                last_seen=self._last_seen,
+                went_unseen=self._went_unseen,
+                cloud_deletions=tuple(self._deletions),
+            )
+        if node is self._node:
+            return self._host(node, node_ids, now)
+        ahead = copy(self)
+        ahead.saw_node(node, now, from_watch=False)
+        return ahead._host(node, node_ids, now)
+
+    def _host(self, node: Node, node_ids: Mapping[str, str], now: float) -> Host:
         kubelet = Kubelet.SILENT if node.unreachable else Kubelet.UNKNOWN
-        if seen is None or seen.uid != node.uid:
-            return Host(self._name, node, node_ids, kubelet)
         if now - self.heard_after <= SETTLE:
             kubelet = Kubelet.LIVE
         elif (
@@ -81,9 +127,23 @@ class NodeHistory:
             and now - self._lease_last_asked <= 3 * LEASE_READ
         ):
             kubelet = Kubelet.SILENT
-        stirred = self._stirred or (SHUTDOWN_TAINT in node.taints and _has_reported(seen, node))
-        return Host(self._name, node, node_ids, kubelet, self._saw_shutdown, stirred)
+        return Host(self._name, node, node_ids, kubelet, frozenset(self._evidence))
+
+    def _add(self, evidence: Evidence, now: float) -> None:
+        self._evidence = {evidence: now, **self._evidence}
+
+    def _follow_boot(self, before: Node | None, node: Node, *, has_missed_reports: bool) -> None:
+        if node.ready:
+            self._boot = _Boot.WAS_READY
+        elif has_missed_reports:
+            self._boot = _Boot.UNKNOWN
+        elif before and (before.boot_id != node.boot_id or before.unreachable > node.unreachable):
+            self._boot = _Boot.STARTING
+
+    def _cannot_be_starting(self, node: Node) -> bool:
+        """The cloud's taint can land late, on a machine that has started since it was found off."""
+        return self._boot is _Boot.WAS_READY or (self._boot is _Boot.UNKNOWN and node.unreachable)
 
 
 def _has_reported(before: Node, after: Node) -> bool:
-    return before.heartbeat != after.heartbeat or (before.unreachable and not after.unreachable)
+    return before.heartbeat != after.heartbeat or before.unreachable > after.unreachable

@@ -24,7 +24,7 @@ class Judge:
         return machines.dead_server(pod, volumes, host, policy)
 
 
-class AdminsWord(Judge):
+class ManualOverride(Judge):
     """`va-guard release`: the word covers the state that the admin was shown, and nothing else."""
 
     def __init__(self, shown: Iterable[Case], *, drop_finalizer: bool) -> None:
@@ -55,7 +55,7 @@ class AdminsWord(Judge):
                 drop = Write.DROP_FINALIZER
                 return Decision(Action.DROP_FINALIZER, None, Reason.MANUAL, _WORD, drop)
             return Decision(Action.WAIT, None, Reason.DETACHING, "the driver is detaching it")
-        if (case.host.ready and not shown.host.ready) or (case.host.stirred > shown.host.stirred):
+        if case.host.shows_life_since(shown.host):
             return replace(changed, proof="the node has come back")
         if case.holders_are_dead:
             return _REMOVE_SERVER

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from .decision import Action, Decision, Policy, Reason, Write
 from .drivers import Storage, classify, fence_text
-from .facts import SHUTDOWN_TAINT, Host, Kubelet, Pod, Volume
+from .facts import Evidence, Host, Kubelet, Pod, Volume
 
 # By the scheme of a Node's providerID.
 OFF_MEANS_POWERED_OFF = frozenset({"openstack", "hcloud", "digitalocean"})
 """Elsewhere the shutdown taint also covers machines that are hibernated or suspended."""
-KNOWN_CLOUDS = OFF_MEANS_POWERED_OFF | {"aws", "azure", "gce", "vsphere", "vmware-cloud-director"}
-"""A cloud controller also deletes the Nodes of machines that it never could see."""
+_CLOUD_SAYS_GONE = "the cloud says that the node's machine is gone"
 
 
 class Proof(NamedTuple):
@@ -25,17 +24,26 @@ def why_it_cannot_write(
     host: Host, volume: Volume, since: datetime, policy: Policy
 ) -> Proof | None:
     """Why the machine that has had `volume` from `since` on can never write to it again."""
-    last = host.last_seen or host
+    last, fence = host.last_seen or host, _fence(volume, policy)
     if host.node and host.node.out_of_service:
-        return Proof(3, Reason.OUT_OF_SERVICE, "an admin marked the node as off")
-    if last.node and last.node.created > since:
-        return None  # names recur, and what is known is about a later Node
-    fence = _fence(volume, policy)
-    if host.node:
-        text = _why_it_is_off(host, fence)
-        return Proof(4, Reason.NODE_OFF, text) if text else None
-    text = _why_it_is_gone(host, fence, since)
-    return Proof(5, Reason.NODE_DELETED, text) if text else None
+        return Proof(3, Reason.OUT_OF_SERVICE, "the node is marked as out of service")
+    if last.node is None:
+        # The guard never saw the Node, so the cloud's Event has to stand alone.
+        if fence and any(event.created >= since for event in host.cloud_deletions):
+            return Proof(5, Reason.NODE_DELETED, f"{_CLOUD_SAYS_GONE}; {fence}")
+        return None
+    if host.ready or last.node.created > since:
+        return None  # names recur, and what is known of a later Node says nothing of this one
+    if last.node.out_of_service:
+        return Proof(5, Reason.NODE_DELETED, "the node was out of service, and then deleted")
+    if off := _why_it_is_off(last, fence):
+        if host.node:
+            return Proof(4, Reason.NODE_OFF, off)
+        return Proof(5, Reason.NODE_DELETED, f"the node was deleted while off: {off}")
+    # The cloud's Event and Karpenter's finalizer can both be wrong about a machine that runs on.
+    if fence and (gone := _why_it_is_gone(host)):
+        return Proof(5, Reason.NODE_DELETED, f"{gone}; {fence}")
+    return None
 
 
 def _fence(volume: Volume, policy: Policy) -> str | None:
@@ -50,35 +58,25 @@ def _fence(volume: Volume, policy: Policy) -> str | None:
 
 
 def _why_it_is_off(host: Host, fence: str | None) -> str | None:
-    node = host.node
-    if node is None or node.ready or SHUTDOWN_TAINT not in node.taints:
+    if host.node is None or host.node.ready or host.kubelet is not Kubelet.SILENT:
         return None
-    # A machine that boots keeps the taint, and mounts its disks before it is Ready.
-    if host.kubelet is not Kubelet.SILENT or host.stirred:
-        return None
-    if fence:
+    if fence and host.evidence & {Evidence.SHUTDOWN_SEEN, Evidence.SHUTDOWN_INFERRED}:
         return f"the cloud says the node is off, and its kubelet is silent; {fence}"
-    if host.saw_shutdown and node.provider in OFF_MEANS_POWERED_OFF:
-        return f"{node.provider} says the machine is powered off, and its kubelet is silent"
+    if Evidence.SHUTDOWN_SEEN in host.evidence and host.node.provider in OFF_MEANS_POWERED_OFF:
+        return f"{host.node.provider} says the machine is powered off, and its kubelet is silent"
     return None
 
 
-def _why_it_is_gone(host: Host, fence: str | None, since: datetime) -> str | None:
-    cloud_says = "the cloud deleted the node, since its machine is gone"
-    if host.last_seen is None or (node := host.last_seen.node) is None:
-        is_this_node = any(event.created >= since for event in host.cloud_deletions)
-        return f"{cloud_says}; {fence}" if is_this_node and fence else None
-    if node.out_of_service:
-        return "the node was marked as out of service, and then deleted"
-    if off := _why_it_is_off(host.last_seen, fence):
-        return f"the node was deleted while off: {off}"
-    if node.karpenter_is_ending_it:
-        return "Karpenter let the node go, which it does once the machine is gone"
-    if any(event.node_uid == node.uid for event in host.cloud_deletions):
-        if fence:
-            return f"{cloud_says}; {fence}"
-        if node.provider in KNOWN_CLOUDS:
-            return f"{cloud_says}; it was a machine of {node.provider}"
+def _why_it_is_gone(host: Host) -> str | None:
+    last = host.last_seen or host
+    if host.went_unseen:
+        return _CLOUD_SAYS_GONE if Evidence.CLOUD_DELETION in last.evidence else None
+    if last.kubelet is not Kubelet.SILENT or (host.node and not host.node.deleting):
+        return None
+    if Evidence.CLOUD_DELETION in last.evidence:
+        return f"{_CLOUD_SAYS_GONE}, and its kubelet is silent"
+    if Evidence.KARPENTER in last.evidence:
+        return "Karpenter has let the node go, and its kubelet is silent"
     return None
 
 

@@ -19,6 +19,8 @@ LEASE_READ = 2.0
 """Between reads of a Lease. A renewal is then known well within the settle time."""
 EVIDENCE = 15.0
 """From the first fresh read to a write. It leaves room for a slow API and a full node."""
+SHARED_LIST = 10.0
+"""A list of all attachments, which is costly, also serves the nodes that are repaired next."""
 EVIDENCE_ON_A_READY_NODE = 3.0
 """From the read of the pods to the deletion of an attachment, which no precondition covers."""
 
@@ -44,6 +46,12 @@ REQUEST = 20.0
 WRITE_ON_THE_SERVER = 8
 """The API server's own deadline, so that a write cannot sit in a queue while its proof ages."""
 WATCH = 120
+TRIAL_WATCH = 1
+"""A watch that was silent is trusted again once the API server has ended one this short."""
+WATCH_LAG = 2.0
+"""How far behind a watch that works may be, as while it connects again."""
+IDLE = 120.0
+"""A profile's namespace is watched for this long after a server there was last heard of."""
 
 # Starts and stops
 

@@ -1,0 +1,52 @@
+"""One warning when the guard can no longer see the cluster, and one line when it can again."""
+
+import asyncio
+from collections.abc import Callable
+
+from ..kube.feed import Feed
+from ..kube.tasks import now
+from ..rules import timings
+from ..rules.for_admins import log_line
+from .reports import Reports
+
+_EFFECTS = {
+    "cluster": "the guard repairs nothing, and servers start as with plain KubeSpawner",
+    "events": "the guard cannot see a failing mount, or the cloud's word that a machine is gone",
+    "namespace": "the guard repairs nothing there, and servers start as with plain KubeSpawner",
+}
+
+
+class Outages:
+    def __init__(self, feed: Feed, reports: Reports, on_end: Callable[[], None]) -> None:
+        self._feed, self._reports, self._on_end = feed, reports, on_end
+        self._since: dict[str, float] = {}
+
+    @property
+    def is_blind(self) -> bool:
+        stale = dict(self._feed.stale_watches()).get("cluster", ())
+        return any(watch.has_failed for watch in stale)
+
+    async def run(self) -> None:
+        while True:
+            self.check()
+            await asyncio.sleep(timings.GLANCE)
+
+    def check(self, *, a_spawn_went_without: bool = False) -> None:
+        """A list that is only slow is no outage, until a spawn has had to do without it."""
+        stale, log = dict(self._feed.stale_watches()), self._reports.log
+        for name, watches in stale.items():
+            kind = name.partition("/")[0]
+            is_told_as_a_missing_right = kind != "namespace" and any(w.is_refused for w in watches)
+            failed = next((watch.failure for watch in watches if watch.has_failed), None)
+            if name in self._since or is_told_as_a_missing_right:
+                continue
+            if failed or (a_spawn_went_without and kind != "events"):
+                self._since[name] = now()
+                self._reports.metrics.errors.labels("watch").inc()
+                error = failed or watches[0].failure or "the API server was too slow"
+                log.warning("%s", log_line("blind", to=name, error=error, effect=_EFFECTS[kind]))
+        for name in self._since.keys() - stale.keys() if self._feed.is_healthy else ():
+            seconds = round(now() - self._since.pop(name))
+            log.info("%s", log_line("resolved", blind_to=name, outcome="current", seconds=seconds))
+            if name != "events":
+                self._on_end()

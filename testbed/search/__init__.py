@@ -1,0 +1,1 @@
+"""`make search`: every sequence of events around one machine, through the real rules."""
