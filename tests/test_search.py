@@ -53,7 +53,10 @@ def believe_a_taint_on_a_ready_node(monkeypatch):
 
 
 def ignore_the_order_of_the_taints(monkeypatch):
-    monkeypatch.setattr(parse, "_is_tainted_while_unreachable", lambda taints: True)
+    def is_tainted(taints):
+        return any(taint["key"] == SHUTDOWN_TAINT for taint in taints)
+
+    monkeypatch.setattr(parse, "_is_tainted_while_unreachable", is_tainted)
 
 
 def never_trust_a_taint_that_came_unseen(monkeypatch):

@@ -73,6 +73,7 @@ async def test_release_removes_a_dead_server_but_no_other_pod(hub, command, arra
 
     assert [item["result"] for item in done.items] == ["released"]
     assert "deleted by force" in done.stderr and not dead.disk.plugged_into
+    assert "On Ceph the out-of-service taint is safer" in done.stderr
 
 
 async def test_dropping_a_finalizer_needs_its_own_flag_and_spares_others(bed, command, arrange):
