@@ -99,10 +99,17 @@ async def test_order_of_the_taints_tells_what_happened_while_the_hub_was_down(be
 
     def has_taint(node, key):
         taints = bed.cluster.node_objects[node.name]["spec"].get("taints", ())
-        return any(taint["key"] == f"node.kubernetes.io/{key}" for taint in taints)
+        return {"key": f"node.kubernetes.io/{key}", "effect": "NoSchedule"} in (
+            {"key": taint["key"], "effect": taint["effect"]} for taint in taints
+        )
+
+    async def stop(node):
+        node.power_off()
+        await until(lambda: has_taint(node, "unreachable"), "Kubernetes' own taint")
+        await node.taint(SHUTDOWN_TAINT)
 
     async def while_down():
-        await asyncio.gather(off.a.shut_down(), booted.a.shut_down())
+        await asyncio.gather(stop(off.a), stop(booted.a))
         booted.a.boot()
         await until(lambda: booted.a.has_mounted(booted.disk), "the mount")
         await until(lambda: not has_taint(booted.a, "unreachable"), "Kubernetes to hear of it")
