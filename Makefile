@@ -13,7 +13,7 @@ VENV := .venv-$(HUB)
 BIN := $(VENV)/bin
 export TESTBED_KUBERNETES := $(KUBERNETES)
 
-.PHONY: test lint smoke real real-figures root demo playground soak bench reference programs
+.PHONY: test lint smoke real real-figures root demo playground soak twin bench reference programs
 
 test: lint programs
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -36,7 +36,7 @@ real-figures: root programs
 root:
 	$(if $(filter 0,$(shell id -u)),,$(error Real nodes need root, for namespaces and cgroups))
 
-demo playground soak bench: programs
+demo playground soak twin bench: programs
 	@$(BIN)/python -m testbed.$@ $(ARGS)
 
 reference: $(VENV)/installed

@@ -11,6 +11,7 @@ from pathlib import Path
 from jupyterhub_va_guard.cli import manifests as rbac
 
 from .api_proxy import ApiProxy
+from .client import path
 from .cluster import Cluster
 from .control_plane import ControlPlane
 from .fork_server import ForkServer
@@ -136,6 +137,45 @@ class Bed:
         await student.settle_in(nodes, **traits)
         return student
 
+    async def neighbour(self, hub, node, cpus):
+        """Another user, whose server has no volume and takes that many of the node's CPUs."""
+        neighbour = await self.new_student(hub)
+        no_home = {"storage_pvc_ensure": False, "volumes": [], "volume_mounts": []}
+        there = {"kubernetes.io/hostname": node.machine.id}
+        spawn = await neighbour.spawn(node_selector=there, cpu_guarantee=float(cpus), **no_home)
+        assert spawn.succeeded, spawn.messages
+        return neighbour
+
+    async def remove(self, student):
+        """The user, and every node, pod, attachment and volume of that user's zone."""
+        cluster, client, namespace = self.cluster, self.client, student.namespace
+        self._students.remove(student)
+        await student.leave()
+        nodes = [node for node in cluster.nodes.values() if node.zone == student.zone]
+        pods = {(namespace, student.pod_name)}
+        for node in nodes:
+            on_it = (pod["metadata"] for pod in cluster.pods_on[node.name].values())
+            pods.update((metadata["namespace"], metadata["name"]) for metadata in on_it)
+            await node.destroy(event=False)
+            del cluster.nodes[node.name]
+        for its_namespace, name in pods:
+            await client.delete("pods", name, its_namespace, gracePeriodSeconds=0)
+        names = {node.name for node in nodes}
+        for name, attachment in list(cluster.attachments.items()):
+            if attachment["spec"]["nodeName"] in names:
+                cluster.truth.disks.pop(attachment["spec"]["source"]["persistentVolumeName"], None)
+                await self._remove_attachment(name)
+        if claim := cluster.claims.get((namespace, student.claim)):
+            await client.delete("persistentvolumeclaims", student.claim, namespace)
+            await client.delete("persistentvolumes", f"pvc-{claim['metadata']['uid']}")
+        # KubeSpawner sorts all of the namespace's Events, each second, for each open spawn page.
+        about_the_pod = f"involvedObject.name={student.pod_name}"
+        await client.request("DELETE", path("events", None, namespace), fieldSelector=about_the_pod)
+
+    async def _remove_attachment(self, name):
+        await self.client.patch("volumeattachments", name, {"metadata": {"finalizers": []}})
+        await self.client.delete("volumeattachments", name)
+
     async def clear(self):
         """Remove every server, node, pod, attachment and volume."""
         cluster = self.cluster
@@ -148,8 +188,7 @@ class Bed:
         for namespace, name in list(cluster.pods):
             await self.client.delete("pods", name, namespace, gracePeriodSeconds=0)
         for name in list(cluster.attachments):
-            await self.client.patch("volumeattachments", name, {"metadata": {"finalizers": []}})
-            await self.client.delete("volumeattachments", name)
+            await self._remove_attachment(name)
         for name in list(cluster.node_objects):
             await self.client.delete("nodes", name)
         # Each hub's admission policy runs once for every PV, on each write to an attachment.

@@ -22,6 +22,10 @@ class Cluster:
         """The driver and zone of each user's volumes."""
         self.provisioning_errors = {}
         """For as long as a user has one, the driver answers it in place of making a volume."""
+        self.new_disks = defaultdict(dict)
+        """Attributes for a disk that is yet to be made, by its claim's name."""
+        self.pod_watchers = {}
+        """A function that is given every version of a pod, by the pod's namespace and name."""
         self.servers = Servers()
         self.pods_on = defaultdict(dict)
         """The pods of each node's name, by UID."""
@@ -112,6 +116,8 @@ class Cluster:
     def _on_pod(self, pod):
         self._lost_wakeups.notice(pod)
         key = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        if watcher := self.pod_watchers.get(key):
+            watcher(pod)
         if before := self._placed.pop(key, None):
             del self.pods_on[before[0]][before[1]]
             self._wake(*before)

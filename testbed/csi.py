@@ -35,6 +35,7 @@ async def fail_to_provision(cluster, claim, error):
 async def provision(cluster, claim, driver, zone):
     metadata = claim["metadata"]
     disk = Disk(driver, handle=f"vol-{uuid.uuid4().hex[:17]}", volume=f"pvc-{metadata['uid']}")
+    vars(disk).update(cluster.new_disks.get(metadata["name"], {}))
     cluster.truth.disks[disk.volume] = disk
     in_zone = {"key": "testbed/zone", "operator": "In", "values": [zone]}
     spec = {

@@ -8,6 +8,7 @@ from time import monotonic
 
 from .client import unless_overtaken
 from .crash_loop import CrashLoop
+from .error_texts import HOME_READ_ONLY
 from .events import Recorder, reference, timestamp
 from .servers import SHARED_ADDRESS
 from .volume_manager import MountFailed, VolumeManager
@@ -106,6 +107,9 @@ class PodWorkers:
             self._tell(pod, "Warning", "BackOff", message, **_in_first_container(pod))
 
     def _write_error(self, pod):
+        mounts = pod["spec"]["containers"][0].get("volumeMounts", ())
+        if any(mount["mountPath"] == "/home/jovyan" and mount.get("readOnly") for mount in mounts):
+            return HOME_READ_ONLY
         return next(filter(None, (disk.write_error for disk in self._cluster.disks_of(pod))), None)
 
     def _stop(self, uid, pod):

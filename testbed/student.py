@@ -17,6 +17,8 @@ class Student:
         self.hub, self.name, self.zone = hub, name, zone
         self.namespace = hub.namespace
         self.claim = f"claim-{safe_slug(name, max_length=48)}"
+        self.pod_name = f"jupyter-{safe_slug(name, max_length=48)}"
+        """Of the default server."""
         self.a = self.b = None
         self.has_a_stale_attachment = False
         self._cluster, self._client = bed.cluster, bed.client
@@ -137,6 +139,21 @@ class Student:
             "storageClassName": "testbed",
         }
         return {"metadata": metadata, "spec": spec}
+
+    async def service_is_the_pods(self):
+        """With `services_enabled`, nobody reaches a server whose Service has gone."""
+        service = await self._client.get("services", self.pod_name, self.namespace)
+        owners = service["metadata"]["ownerReferences"] if service else ()
+        return [owner["uid"] for owner in owners] == [self.pod()["metadata"]["uid"]]
+
+    async def crowd(self, node, count):
+        """Put that many small pods of the hub's namespace on the node. Returns their names."""
+        names = [f"crowd-{node.name}-{number}" for number in range(count)]
+        spec = {"nodeName": node.name, "containers": [{"name": "main", "image": IMAGE}]}
+        for name in names:
+            pod = {"metadata": {"name": name}, "spec": spec}
+            await self._client.create("pods", pod, self.namespace)
+        return names
 
     async def open_viewer(self, node, wait=True):
         """Another program with the claim open. With no node, it is left unscheduled."""

@@ -38,6 +38,9 @@ def with_faults(*faults):
         # One plain pod is as lucky as it is, unless the guard holds it back or gives it up.
         (HEALTHY, started(65), failed(TIMEOUT), None),
         (HEALTHY, started(11), started(65), None),
+        (HEALTHY, started(11), started(65, PodStory(0, is_steered=True)), None),
+        (HEALTHY, started(107), failed(TIMEOUT, PINNED), Violation.NOT_STARTED),
+        (HEALTHY, started(109), failed(TIMEOUT, PINNED), None),
         (HEALTHY, started(65), failed(TIMEOUT, seconds=60), Violation.NOT_STARTED),
         (HEALTHY, started(11), Story(65, pods=(PodStory(54, "b", False, 65),)), Violation.LATE),
         (HEALTHY, started(11), Story(65, pods=(PodStory(0, "b", False, 11),)), Violation.LATE),

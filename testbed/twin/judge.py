@@ -8,8 +8,9 @@ from .story import Story
 
 SPARE_SECONDS = 15
 MOST_PODS = 4
-_LAST_MOMENT = 5
-"""The guard fails a spawn a little before the hub would, so that it can name the cause."""
+_NO_DELAY_SECONDS = 5
+_SURE_SHARE = 0.9
+"""Of `start_timeout`. KubeSpawner itself gives up at a random moment in the last tenth."""
 
 
 class Violation(StrEnum):
@@ -41,12 +42,15 @@ _LEAVES_BY_ITSELF = (LastStop.NEVER_RAN, LastStop.CLEAN, LastStop.JUST_STOPPED)
 
 
 def judge(situation: Situation, plain: Story, guarded: Story) -> list[Violation]:
-    # The first promise forbids a start that harms the disk.
-    is_a_standard = plain.started and not plain.harms
-    is_comparable = is_a_standard and not _did_just_what_plain_does(situation, plain, guarded)
+    is_comparable = (
+        plain.started
+        and not plain.harms  # the first promise forbids such a start
+        and not _did_just_what_plain_does(situation, plain, guarded)
+    )
+    is_sure = is_comparable and _is_surely_in_time(situation, plain.pods[-1].running_at)
     latest = plain.seconds + SPARE_SECONDS + situation.storage.move_seconds
     found = {
-        Violation.NOT_STARTED: is_comparable and not guarded.started,
+        Violation.NOT_STARTED: is_sure and not guarded.started,
         Violation.LATE: is_comparable and guarded.started and guarded.seconds > latest,
         Violation.TOO_MANY_PODS: len(guarded.pods) > MOST_PODS,
         Violation.NEIGHBOUR_ENDED: _cost_a_neighbour(situation, plain, guarded),
@@ -59,16 +63,22 @@ def judge(situation: Situation, plain: Story, guarded: Story) -> list[Violation]
 def _did_just_what_plain_does(situation: Situation, plain: Story, guarded: Story) -> bool:
     """Then a difference is the luck of Kubernetes' back-off, where a second can cost a minute.
 
-    The guard made one pod, without delay and unchanged, and waited for as long as it had to.
+    The guard's only pod that reached a node was made without delay and was not steered, and the
+    guard waited for it for as long as KubeSpawner would.
     """
-    if len(guarded.pods) != 1 or not plain.pods:
+    if not guarded.pods:
         return False
-    (pod,) = guarded.pods
-    if pod.is_steered or pod.created_at > plain.pods[0].created_at + _LAST_MOMENT:
+    *earlier, pod = guarded.pods
+    is_delayed = pod.created_at > plain.pods[0].created_at + _NO_DELAY_SECONDS
+    if pod.is_steered or is_delayed or any(other.node for other in earlier):
         return False
-    if pod.running_at is None or pod.running_at >= situation.start_timeout - _LAST_MOMENT:
-        return guarded.seconds >= situation.start_timeout - _LAST_MOMENT
-    return guarded.started and guarded.seconds <= pod.running_at + SPARE_SECONDS
+    if _is_surely_in_time(situation, pod.running_at):
+        return guarded.started and guarded.seconds <= pod.running_at + SPARE_SECONDS
+    return not _is_surely_in_time(situation, guarded.seconds)
+
+
+def _is_surely_in_time(situation: Situation, seconds: float | None) -> bool:
+    return seconds is not None and seconds < _SURE_SHARE * situation.start_timeout
 
 
 def _cost_a_neighbour(situation: Situation, plain: Story, guarded: Story) -> bool:
