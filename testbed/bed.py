@@ -165,9 +165,10 @@ class Bed:
             if attachment["spec"]["nodeName"] in names:
                 cluster.truth.disks.pop(attachment["spec"]["source"]["persistentVolumeName"], None)
                 await self._remove_attachment(name)
-        if claim := cluster.claims.get((namespace, student.claim)):
-            await client.delete("persistentvolumeclaims", student.claim, namespace)
-            await client.delete("persistentvolumes", f"pvc-{claim['metadata']['uid']}")
+        for metadata in [claim["metadata"] for claim in cluster.claims.values()]:
+            if metadata.get("annotations", {}).get("hub.jupyter.org/username") == student.name:
+                await client.delete("persistentvolumeclaims", metadata["name"], namespace)
+                await client.delete("persistentvolumes", f"pvc-{metadata['uid']}")
         # KubeSpawner sorts all of the namespace's Events, each second, for each open spawn page.
         about_the_pod = f"involvedObject.name={student.pod_name}"
         await client.request("DELETE", path("events", None, namespace), fieldSelector=about_the_pod)

@@ -147,9 +147,14 @@ class Student:
         return [owner["uid"] for owner in owners] == [self.pod()["metadata"]["uid"]]
 
     async def crowd(self, node, count):
-        """Put that many small pods of the hub's namespace on the node. Returns their names."""
-        names = [f"crowd-{node.name}-{number}" for number in range(count)]
-        spec = {"nodeName": node.name, "containers": [{"name": "main", "image": IMAGE}]}
+        """Put that many small pods on the node, with a volume between them. Returns their names."""
+        await self.create_claim(claim := f"crowd-{node.name}")
+        names = [f"{claim}-{number}" for number in range(count)]
+        spec = {
+            "nodeName": node.name,
+            "containers": [{"name": "main", "image": IMAGE}],
+            "volumes": [{"name": "files", "persistentVolumeClaim": {"claimName": claim}}],
+        }
         for name in names:
             pod = {"metadata": {"name": name}, "spec": spec}
             await self._client.create("pods", pod, self.namespace)

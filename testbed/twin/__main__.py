@@ -62,7 +62,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make twin ARGS=", description=__doc__)
     parser.add_argument("--pairs", type=int, default=500)
     parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--at-once", type=int, default=60, help="how many pairs play at a time")
+    parser.add_argument("--at-once", type=int, default=64, help="how many pairs play at a time")
     parser.add_argument(
         "--only", type=int, nargs="+", metavar="SEED", help="play these, and print their stories"
     )

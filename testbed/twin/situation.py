@@ -121,7 +121,12 @@ class Situation:
         return any(fault.kind is Kind.SUBPATH for fault in self.faults)
 
     def is_mended_at(self, time: float) -> bool:
-        return self.mended_at is not None and time >= self.mended_at
+        """An old node whose plugin is dead cannot unmount, whatever else is mended."""
+        cannot_unmount = self.last_stop is not LastStop.DETACH_FAILING and any(
+            fault.kind is Kind.PLUGIN_DEAD and OLD_NODE in fault.nodes and fault.is_on_at(time)
+            for fault in self.faults
+        )
+        return self.mended_at is not None and time >= self.mended_at and not cannot_unmount
 
     def __str__(self) -> str:
         storage = self.storage
@@ -151,8 +156,8 @@ def _until(end: float | None) -> str:
 
 _LAST_STOPS = dict.fromkeys(LastStop, 1) | {
     LastStop.CLEAN: 3,
-    LastStop.JUST_STOPPED: 7,
-    LastStop.STUCK_UNMOUNT: 4,
+    LastStop.JUST_STOPPED: 10,
+    LastStop.STUCK_UNMOUNT: 5,
 }
 _CAN_BE_MENDED = (
     LastStop.STUCK_UNMOUNT,
@@ -163,7 +168,8 @@ _CAN_BE_MENDED = (
 _HAS_NO_OLD_NODE = (LastStop.NEVER_RAN, LastStop.CUT_OFF, LastStop.POWERED_OFF, LastStop.DELETED)
 _EXCLUSIVE_DRIVERS = {"ebs.csi.aws.com": 5, "disk.csi.example.com": 1}
 _DRIVERS = _EXCLUSIVE_DRIVERS | {"rbd.csi.ceph.com": 2, "org.democratic-csi.nfs-client": 1}
-_PLACES = {("a",): 4, ("b",): 3, ("a", "b"): 1, ("b", "c"): 1, NODES: 2}
+# Most often the old node is at fault, since a pin to it is the guard's commonest bet.
+_PLACES = {("a",): 8, ("b",): 3, ("a", "b"): 1, ("b", "c"): 1, NODES: 2}
 _PREFERENCES = {("b", "c", "a"): 4, ("b", "a", "c"): 1, ("a", "b", "c"): 1}
 
 
@@ -178,7 +184,7 @@ def from_seed(seed: int) -> Situation:
     else:
         seconds = _pick(rng, {(0.5, 0.5, 0): 4, (3, 2, 1): 2, (8, 8, 2): 1})
         storage, faults, start_timeout = Storage(driver, *seconds), _faults(rng, last_stop), 120
-    rooms = {Room.FREE: 5, Room.FULL: 2, Room.CORDONED: 1, Room.DRAINING: 1}
+    rooms = {Room.FREE: 6, Room.FULL: 2, Room.CORDONED: 1, Room.DRAINING: 1}
     room = Room.FREE if last_stop in _HAS_NO_OLD_NODE else _pick(rng, rooms)
     return Situation(
         seed=seed,
@@ -208,12 +214,12 @@ def _with_no_time_to_start_again(
     if rng.random() < 0.5:
         return Storage(driver, attach_seconds=58), (Fault(Kind.ONE_ATTACH_ERROR),), 110
     begins = rng.choice([25, 45])
-    flap = Fault(Kind.NOT_READY, _pick(rng, _PLACES), begins, begins + 5)
+    flap = Fault(Kind.NOT_READY, _pick(rng, _PLACES), begins, begins + KUBELET_REPORT)
     return Storage(driver, mount_seconds=60), (flap,), 100
 
 
 def _faults(rng: random.Random, last_stop: LastStop) -> tuple[Fault, ...]:
-    weights = dict.fromkeys(Kind, 1) | dict.fromkeys(OF_NODES, 3) | {Kind.CORRUPT: 2}
+    weights = dict.fromkeys(Kind, 1) | dict.fromkeys(OF_NODES, 4) | {Kind.CORRUPT: 2}
     weights |= dict.fromkeys(OF_THE_API, 0)
     weights[Kind.VOLUME_QUOTA] = 30 * (last_stop is LastStop.NEVER_RAN)
     kinds = []
@@ -229,10 +235,10 @@ def _fault(rng: random.Random, kind: Kind) -> Fault:
     nodes = _pick(rng, _PLACES) if kind in OF_NODES else ()
     # The rest are there before the click, or no spawn would ever meet them.
     may_come_later = kind in OF_THE_API or (nodes and kind is not Kind.NO_ROOM)
-    begins = rng.choice([0, 0, 0, 1, 4]) if may_come_later else 0
+    begins = rng.choice([0, 0, 0, 0, 0, 0, 1, 4]) if may_come_later else 0
     lasts = rng.choice([10, 25, 50, None, None, None])
     if kind is Kind.NOT_READY:
-        lasts = rng.choice([3, 8, 40])
+        lasts = rng.choice([KUBELET_REPORT, 40])  # a shorter one can fall between two reports
     elif kind is Kind.GUARD_REFUSED:
         lasts = lasts or 50
     elif kind is Kind.ONE_ATTACH_ERROR:

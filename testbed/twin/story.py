@@ -42,4 +42,4 @@ class Story:
         lines += [f"Pod {number}: {pod}." for number, pod in enumerate(self.pods, 1)]
         if self.neighbour_ended_at is not None:
             lines.append(f"Another user's server ended at {self.neighbour_ended_at:.0f} s.")
-        return "\n".join([*lines, *self.harms, *self.lines])
+        return "\n".join([*lines, *self.harms, *(" ".join(x.splitlines()) for x in self.lines)])
