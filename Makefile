@@ -13,7 +13,7 @@ VENV := .venv-$(HUB)
 BIN := $(VENV)/bin
 export TESTBED_KUBERNETES := $(KUBERNETES)
 
-.PHONY: test lint smoke real real-figures root demo playground soak twin bench reference programs
+.PHONY: test lint smoke real real-figures root demo playground soak twin search bench reference programs
 
 test: lint programs
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -38,6 +38,9 @@ root:
 
 demo playground soak twin bench: programs
 	@$(BIN)/python -m testbed.$@ $(ARGS)
+
+search: $(VENV)/installed
+	@$(BIN)/python -m testbed.search $(ARGS)
 
 reference: $(VENV)/installed
 	$(BIN)/python docs/make_reference.py > docs/reference.md
