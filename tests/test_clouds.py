@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from testbed.client import Mirror
 from testbed.clouds import aws_cloud, simulated_cloud
 from testbed.kubelet import SHUTDOWN_TAINT
 from testbed.processes import until
@@ -60,7 +61,17 @@ async def test_machines_that_the_cloud_stops_starts_and_terminates(bed, cloud, o
 
     async def terminated():
         student = await cloud.student(bed, hub)
+        seen = {}
+        nodes = Mirror(
+            bed.client, "nodes", lambda node: seen.update({node["metadata"]["uid"]: node})
+        )
+        watch = bed.cluster.run_in_background(nodes.follow())
+        await until(lambda: student.a.name in nodes, "the watch")
         await cloud.terminate(student.a)
+        await until(lambda: student.a.name not in nodes, "the Node to go")
+        watch.cancel()
+        when_deleted = seen[student.a.uid]["status"]["conditions"]
+        assert [c["status"] for c in when_deleted if c["type"] == "Ready"] == ["Unknown"]
         await moves_to_the_other_node(student, "node-deleted")
         event, *_ = await deletion_events(bed, student.a)
         assert event["involvedObject"]["uid"] == student.a.uid

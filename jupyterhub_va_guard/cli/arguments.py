@@ -22,11 +22,11 @@ T = TypeVar("T")
 VERBS = {
     "status": "list every attached claim, with problems first and by node",
     "explain": "show why a volume is stuck or a server did not start, and the next step",
-    "history": "sum up and list past stuck volumes and troubled spawns, and what the guard did",
-    "sweep": "repair all that the rules prove safe",
-    "release": "free a volume, or all on a node, on your word, where there is no proof",
-    "doctor": "check that the guard runs, and its rights, policies and drivers",
-    "rbac": "print the rights and policies, for `kubectl apply -f -`",
+    "history": "list past stuck volumes and troubled spawns, and what the guard did",
+    "sweep": "make every repair that the guard can prove safe",
+    "release": "free a volume, or a node's volumes, when you have confirmed that it is safe",
+    "doctor": "check that the guard runs, and its chart, rights, policies and drivers",
+    "rbac": "print the rights and policies as YAML, for an install without the chart",
 }
 _ONLY_READ = ("status", "explain", "history", "doctor")
 _TAKE_A_VALUE = (
@@ -61,7 +61,7 @@ def parse(words: list[str]) -> Namespace:
             raise Failure(Exit.USAGE, f"no command {verb!r}{hint}")
         words = [verb, *words[:at], *words[at + 1 :]]
         if verb not in _ONLY_READ and {"-A", "--all-namespaces"} & set(words):
-            root.error(f"{verb} is for one hub at a time: give --namespace in place of -A")
+            root.error(f"{verb} is for one hub at a time: use --namespace, and not -A")
     args = root.parse_args(words)
     if len(target := getattr(args, "target", ())) > 2:
         root.error(f"{args.verb} takes one target: {_TARGETS}")
@@ -94,7 +94,7 @@ def parser() -> ArgumentParser:
     _add_history(verbs["history"])
     _add_sweep(verbs["sweep"])
     _add_release(verbs["release"])
-    _add_accounts(verbs["doctor"], "the running hub's, or else hub", "the running guard's")
+    _add_accounts(verbs["doctor"], "the running hub's, or else hub", "the chart's, or the hub's")
     _add_accounts(verbs["rbac"], "hub", "repair")
     return root
 
@@ -117,37 +117,42 @@ def _add_scope(verb: ArgumentParser, name: str) -> None:
         "--user-namespace-prefix",
         type=_checked(names.prefix),
         metavar="PREFIX",
-        help="with enable_user_namespaces: how all of this hub's user namespaces begin",
+        help="with enable_user_namespaces: the prefix of this hub's user namespaces",
     )
     formats = ("yaml", "json") if is_offline else ("text", "wide", "json", "yaml")
     verb.add_argument(
-        "-o", "--output", type=str.lower, choices=formats, default=formats[0], help="the format"
+        "-o",
+        "--output",
+        type=str.lower,
+        choices=formats,
+        default=formats[0],
+        help="the output format",
     )
 
 
 def _add_cluster(verb: ArgumentParser) -> None:
-    verb.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
-    verb.add_argument("--context", metavar="NAME", help="as for kubectl")
+    verb.add_argument("--kubeconfig", metavar="FILE", help="the kubeconfig file to use")
+    verb.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
 
 
 def _add_options(verb: ArgumentParser) -> None:
-    for name, parse_names in (
-        ("exclusive", parse_exclusive_drivers),
-        ("share", parse_share_drivers),
-        ("force", parse_drivers),
+    for name, parse_names, meaning in (
+        ("exclusive", parse_exclusive_drivers, "more drivers whose detach cuts a machine off"),
+        ("share", parse_share_drivers, "more drivers of network filesystems"),
+        ("force", parse_drivers, "drivers to release without proof, which can corrupt a volume"),
     ):
         verb.add_argument(
             f"--{name}-drivers",
             action="append",
             type=_checked(parse_names),
             metavar="NAME,...",
-            help=f"as c.VAGuard.{name}_drivers",
+            help=meaning,
         )
     verb.add_argument(
         "--force-after",
         type=_checked(parse_seconds),
         metavar="TIME",
-        help="as c.VAGuard.force_after",
+        help="how long a volume of --force-drivers must be stuck first",
     )
 
 
@@ -168,27 +173,35 @@ def _add_history(verb: ArgumentParser) -> None:
 
 
 def _add_sweep(verb: ArgumentParser) -> None:
-    verb.add_argument("target", nargs="*", metavar="TARGET", help="repair only this")
-    verb.add_argument("--apply", action="store_true", help="write; the default is a dry run")
+    verb.add_argument(
+        "target", nargs="*", metavar="TARGET", help="repair only this user, volume or node"
+    )
+    verb.add_argument(
+        "--apply", action="store_true", help="make the repairs (default: only list them)"
+    )
     verb.add_argument(
         "--every",
         type=_checked(_some_time),
         metavar="TIME",
-        help="keep running, and look at every volume this often even without news of it",
+        help="keep running: react to each change, and also check every volume this often",
     )
-    verb.add_argument("--rate", type=_checked(_rate), metavar="N", help="repairs a second, at most")
+    verb.add_argument(
+        "--rate", type=_checked(_rate), metavar="N", help="make at most this many repairs a second"
+    )
     verb.add_argument(
         "--metrics-port", type=int, metavar="PORT", help="with --every: serve /metrics and /healthz"
     )
     verb.add_argument(
-        "--metrics-address", metavar="ADDRESS", help="where to serve those (default: everywhere)"
+        "--metrics-address", metavar="ADDRESS", help="the address for --metrics-port (default: all)"
     )
 
 
 def _add_release(verb: ArgumentParser) -> None:
     verb.add_argument("-y", "--yes", action="store_true", help="do not ask for confirmation")
     verb.add_argument(
-        "--drop-finalizer", action="store_true", help="make Kubernetes forget a detach that fails"
+        "--drop-finalizer",
+        action="store_true",
+        help="if the detach fails, make Kubernetes forget the attachment",
     )
     verb.add_argument(
         "--timeout",
@@ -210,13 +223,13 @@ def _add_accounts(verb: ArgumentParser, default_account: str, default_mode: str)
         "--mode",
         type=str.lower,
         choices=[mode.value for mode in Mode],
-        help=f"as c.VAGuard.mode (default: {default_mode})",
+        help=f"the hub's mode, which decides its rights (default: {default_mode})",
     )
     verb.add_argument(
         "--sweep-account",
         type=_checked(names.label),
         metavar="NAME",
-        help="also an account in the hub's namespace for the controller apart",
+        help="the sweep's service account, in the hub's namespace",
     )
 
 

@@ -1,4 +1,4 @@
-"""What `explain` and `release` show: the chain from a user to the pods, or all on a node."""
+"""What `explain` and `release` show: the chain from a user to the pods, or a node's volumes."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def evidence(target: Target, seen: Survey) -> str:
     else:
         users: dict[str | None, list[Tree]] = {}
         for entry in target.entries:
-            users.setdefault(entry.claim.user, []).append(_claim_tree(entry))
+            users.setdefault(target.user or entry.claim.user, []).append(_claim_tree(entry))
         trees = [Tree(f"user {user or '<none>'}", claims) for user, claims in users.items()]
     return "\n".join(line for tree in trees for line in tree.lines())
 
@@ -74,7 +74,7 @@ def _attachment_tree(verdict: Verdict) -> Tree:
     state = "being deleted" if attachment.deleting else state
     facts = [node_state(case.host)]
     if case.node:
-        facts += ["another machine now"] * (case.machine is Machine.OTHER)
+        facts += ["now another machine"] * (case.machine is Machine.OTHER)
         facts.append(f"{'lists' if case.in_use_entry else 'does not list'} the volume as in use")
     node = Tree(f"node {attachment.node} ({', '.join(facts)})", [*map(_pod_tree, case.holders)])
     age = verdict.hub.session.age(attachment.created)

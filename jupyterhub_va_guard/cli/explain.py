@@ -1,69 +1,91 @@
 """`va-guard explain TARGET`: how things stand, what happened before, and the next step."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..kube.api import Json, together
 from ..rules import for_admins
 from ..rules.decision import Mode, Reason
 from ..rules.for_admins import Step, printable
 from ..rules.incidents import Incident
+from .diagnosis import Diagnosis, diagnose
 from .evidence import evidence
-from .history import print_incidents, read_past
+from .history import print_incidents
 from .hubs import hubs_to_show
-from .session import Session, unless_forbidden
-from .story import Story, story_of
+from .session import Session
 from .survey import Entry, Survey, survey
-from .target import Target, find
+from .target import Target, find, maybe_user
 from .terminal import RED, Exit, note, print_table
 from .verdict import State, Verdict
 
 _LATEST_EVENTS = 12
 _LATEST_INCIDENTS = 5
-_THE_PODS_OWN = (
+_POD_PROBLEMS = (
     Reason.UNSCHEDULABLE,
     Reason.MOUNT_FAILING,
     Reason.SANDBOX_FAILING,
     Reason.PULL_FAILING,
 )
-"""No attachment's verdict has a step for these."""
+"""Reasons that are about the pod, for which no attachment's verdict has a next step."""
 
 
 async def explain(session: Session) -> Exit:
-    seen = await survey(await hubs_to_show(session))
-    target = await find(seen, session.args.target)
-    stories: Sequence[Story | None] = [None] * len(target.entries)
+    hubs, typed = await hubs_to_show(session), session.args.target
+    seen = await survey(hubs, with_record=True, maybe_user=maybe_user(typed))
+    target = _with_shared_claims_that_matter(await find(seen, typed))
+    diagnoses: Sequence[Diagnosis | None] = [None] * len(target.entries)
     if not target.node:  # three requests for each of a hundred users would tell little
-        stories = await together(story_of(entry, seen.parts.cache) for entry in target.entries)
-    told = list(filter(None, stories))
-    steps = _steps_for_node(target) if target.node else _steps(target.verdicts, told)
-    past = await _past_of(target, seen)
+        diagnoses = await together(diagnose(entry, seen.parts.cache) for entry in target.entries)
+    known = list(filter(None, diagnoses))
+    steps = _steps_for_node(target) if target.node else _steps(target.verdicts, known)
+    past, shared = _past_of(target, seen), [entry.claim.name for entry in target.shared]
     if session.wants_data:
-        items = [_as_json(*pair) for pair in zip(target.entries, stories, strict=True)]
+        items = [_as_json(*pair) for pair in zip(target.entries, diagnoses, strict=True)]
         to_do = [{"first": s.first or None, "run": session.to_paste(s.command)} for s in steps]
         history = None if past is None else [each.as_json() for each in past]
-        session.print_data({"items": items, "next": to_do, "history": history})
+        data = {"items": items, "next": to_do, "history": history, "shared_claims": shared}
+        session.print_data(data)
         return Exit.OK
     print(evidence(target, seen))
-    if told:
-        _print_stories(told, session)
+    if shared:
+        print(f"\nShared claims that the server also mounts, with no problem: {', '.join(shared)}")
+    if known:
+        _print_diagnoses(known, session)
     if past:
         _print_past(past, session)
-    is_waiting = any(story.obstacles for story in told)
-    _print_outlook(target.verdicts, steps, session, is_waiting=is_waiting)
+    is_waiting = any(diagnosis.obstacles for diagnosis in known)
+    _print_next_steps(target.verdicts, steps, session, is_waiting=is_waiting)
     return Exit.OK
 
 
-async def _past_of(target: Target, seen: Survey) -> list[Incident] | None:
+def _with_shared_claims_that_matter(target: Target) -> Target:
+    """A shared claim is shown if it can keep the user out, or if the user has no other."""
+
+    def matters(entry: Entry) -> bool:
+        is_unusable = entry.volume is None or entry.claim.deleting
+        return not target.entries or is_unusable or any(v.is_problem for v in entry.verdicts)
+
+    return replace(
+        target,
+        entries=[*target.entries, *filter(matters, target.shared)],
+        shared=[entry for entry in target.shared if not matters(entry)],
+    )
+
+
+def _past_of(target: Target, seen: Survey) -> list[Incident] | None:
     """Newest first. None if the record may not be read."""
-    claims = {entry.claim.uid: entry.claim for entry in seen.entries}
-    if (past := await unless_forbidden(read_past(seen.hubs, claims))) is None:
+    if seen.past is None:
         return None
-    for error in past.errors:
+    for error in seen.past.errors:
         note(f"va-guard: {printable(error)}")
     if target.node:
-        return [each for each in past.incidents if each.node == target.node]
-    own = {entry.claim.uid for entry in target.entries}
-    return [each for each in past.incidents if each.claim_uid in own]
+        return [each for each in seen.past.incidents if each.node == target.node]
+    claims = {entry.claim.uid for entry in target.entries}
+    return [
+        each
+        for each in seen.past.incidents
+        if each.claim_uid in claims and (target.user is None or each.user in (None, target.user))
+    ]
 
 
 def _print_past(past: Sequence[Incident], session: Session) -> None:
@@ -74,10 +96,10 @@ def _print_past(past: Sequence[Incident], session: Session) -> None:
         print(f"-o wide and `va-guard history` show {earlier} more.")
 
 
-def _steps(verdicts: Sequence[Verdict], stories: Sequence[Story] = ()) -> list[Step]:
+def _steps(verdicts: Sequence[Verdict], diagnoses: Sequence[Diagnosis] = ()) -> list[Step]:
     steps = [verdict.next_step for verdict in verdicts]
-    for story in stories:
-        pods = (pod for pod, why in story.obstacles.items() if why.reason in _THE_PODS_OWN)
+    for diagnosis in diagnoses:
+        pods = (pod for pod, why in diagnosis.obstacles.items() if why.reason in _POD_PROBLEMS)
         steps += (for_admins.step_for_pod(pod.namespace, pod.name) for pod in pods)
     return _merged(list(filter(None, steps)))
 
@@ -104,17 +126,19 @@ def _merged(steps: Sequence[Step]) -> list[Step]:
     return [Step("; ".join(filter(None, each)), list(command)) for command, each in firsts.items()]
 
 
-def _print_stories(stories: Sequence[Story], session: Session) -> None:
-    for pod, why in {p: why for story in stories for p, why in story.obstacles.items()}.items():
+def _print_diagnoses(diagnoses: Sequence[Diagnosis], session: Session) -> None:
+    for pod, why in {
+        p: why for diagnosis in diagnoses for p, why in diagnosis.obstacles.items()
+    }.items():
         quote = f": {why.quote}" if why.quote else ""
         print(f"\nThe pod {pod.name} has not started ({why.reason}){quote}")
-    happenings = sorted({each for story in stories for each in story.happenings or ()})
-    if any(story.happenings is None for story in stories):
-        print("\nYou may not list Events, so what happened before is unknown.")
-    elif not happenings:
-        print("\nNo Event tells of trouble. Kubernetes keeps them for an hour, by default.")
+    events = sorted({each for diagnosis in diagnoses for each in diagnosis.events or ()})
+    if any(diagnosis.events is None for diagnosis in diagnoses):
+        print("\nYou may not list Events, so earlier errors are not shown.")
+    elif not events:
+        print("\nThere are no warning Events. By default, Kubernetes keeps Events for an hour.")
     else:
-        latest = happenings if session.args.output == "wide" else happenings[-_LATEST_EVENTS:]
+        latest = events if session.args.output == "wide" else events[-_LATEST_EVENTS:]
         print()
         print_table(
             ("AGO", "OBJECT", "EVENT", "MESSAGE"),
@@ -123,11 +147,11 @@ def _print_stories(stories: Sequence[Story], session: Session) -> None:
                 for h in latest
             ),
         )
-        if earlier := len(happenings) - len(latest):
+        if earlier := len(events) - len(latest):
             print(f"-o wide shows {earlier} more.")
 
 
-def _print_outlook(
+def _print_next_steps(
     verdicts: Sequence[Verdict], steps: Sequence[Step], session: Session, *, is_waiting: bool
 ) -> None:
     problems = [verdict for verdict in verdicts if verdict.is_problem]
@@ -138,7 +162,9 @@ def _print_outlook(
         print(f"  {session.to_paste(step.command)}")
     if not (steps or problems):
         is_busy = is_waiting or any(verdict.state is State.BUSY for verdict in verdicts)
-        print("\nNothing to do but wait." if is_busy else "\nNothing to do.")
+        print(
+            "\nNothing to do. Kubernetes is still working on it." if is_busy else "\nNothing to do."
+        )
 
 
 def _if_nobody_acts(verdict: Verdict) -> Iterator[str]:
@@ -146,25 +172,23 @@ def _if_nobody_acts(verdict: Verdict) -> Iterator[str]:
     if hub.repairer and verdict.is_automatic:
         doctor = hub.session.to_paste(for_admins.command("doctor", hub.scope.namespace, None))
         yield (
-            f"{hub.repairer.title.capitalize()} will repair {decision.reason} by itself. "
-            f"If it does not, this checks its rights: {doctor}"
+            f"{hub.repairer.title.capitalize()} will repair this by itself ({decision.reason}). "
+            f"If that does not happen within a minute or two, run: {doctor}"
         )
-    elif verdict.state is State.REPAIRABLE and hub.repairer:
-        yield f"Under its own options, {hub.repairer.title} will not repair {decision.reason}."
     elif verdict.state is State.REPAIRABLE:
-        yield hub.who_repairs
+        yield f"A repair is safe ({decision.reason}). {verdict.why_it_is_not_automatic}"
     else:
-        yield f"No guard will repair {decision.reason} by itself."
+        yield f"No guard will repair this by itself ({decision.reason})."
         in_hub = hub.running("hub")
         if in_hub and in_hub.mode is not Mode.OBSERVE and decision.reason is Reason.STILL_MOUNTED:
-            yield "The user's next server starts on that node, if it has room."
+            yield "The guard will try to start the user's next server on that node."
         if kubernetes := for_admins.what_kubernetes_does(case, decision):
             yield f"{kubernetes}."
 
 
-def _as_json(entry: Entry, story: Story | None) -> Json:
-    claim, obstacles = entry.claim, story.obstacles if story else {}
-    happenings = story.happenings if story else None
+def _as_json(entry: Entry, diagnosis: Diagnosis | None) -> Json:
+    claim, obstacles = entry.claim, diagnosis.obstacles if diagnosis else {}
+    events = diagnosis.events if diagnosis else None
     return {
         "namespace": claim.namespace,
         "claim": claim.name,
@@ -183,5 +207,5 @@ def _as_json(entry: Entry, story: Story | None) -> Json:
             for pod in entry.pods
         ],
         "attachments": [verdict.as_json() for verdict in entry.verdicts],
-        "events": None if happenings is None else [each.as_json() for each in happenings],
+        "events": None if events is None else [each.as_json() for each in events],
     }

@@ -1,21 +1,16 @@
 """`va-guard history`: what the record has on stuck volumes and troubled spawns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
-from ..kube import parse, rights
-from ..kube import record as config_maps
-from ..kube.api import CLAIMS, together
-from ..kube.watch import read_item
 from ..rules import incidents
-from ..rules.facts import Claim
 from ..rules.for_admins import printable
 from ..rules.incidents import Incident, Summary
-from ..rules.record import KEPT_FOR, Dropped, Unreadable
+from ..rules.record import KEPT_FOR
 from .hubs import Hub, hubs_to_show, wrong_namespace
 from .names import suggestion
-from .session import Session, unless_forbidden
+from .past import Past, read_past
+from .session import Session
 from .target import split_kind
 from .terminal import GREEN, RED, Exit, Failure, age, note, print_table
 
@@ -27,15 +22,6 @@ _FIELDS: dict[str, Callable[[Incident], str | None]] = {
     "claim": lambda each: each.claim,
     "pv": lambda each: each.pv,
 }
-
-
-@dataclass(frozen=True)
-class Past:
-    incidents: list[Incident]
-    """Newest first."""
-    dropped: Dropped
-    exists: bool
-    errors: list[str]
 
 
 async def history(session: Session) -> Exit:
@@ -70,26 +56,6 @@ async def history(session: Session) -> Exit:
         hint = suggestion(args.target.rpartition("/")[2], set(known))
         note(f"The record has nothing on {args.target!r}{hint or '.'}")
     return Exit.NOT_DONE if past.errors else Exit.OK
-
-
-async def read_past(hubs: Sequence[Hub], claims: Mapping[str, Claim] | None = None) -> Past:
-    """`claims`, by UID, are listed here if they are needed and not given. Raises ApiError."""
-    api, parts, dropped, errors = hubs[0].session.api, list[Incident](), Dropped(), []
-    names = (rights.HUB_RECORD, rights.SWEEP_RECORD)
-    found = await together(config_maps.read(api, h.scope.namespace, n) for h in hubs for n in names)
-    for stored in found:
-        try:
-            record = await stored.opened()
-        except Unreadable as error:
-            errors.append(str(error))
-            continue
-        parts += record.incidents
-        dropped += record.dropped
-    whole = incidents.joined(parts)
-    if claims is None and any(each.lacks_names for each in whole):
-        claims = await unless_forbidden(_claims_of(hubs))
-    exists = any(stored.version for stored in found)
-    return Past(incidents.with_names(whole, claims or {}), dropped, exists, errors)
 
 
 def print_incidents(shown: Sequence[Incident], session: Session) -> None:
@@ -158,10 +124,3 @@ def _cautions(past: Past, hubs: Sequence[Hub], since: datetime) -> Iterable[str]
     for hub in hubs:
         if hub.guards is not None and not hub.running("hub"):
             yield f"No guard runs in the hub in {hub.scope.namespace}, so no spawn is recorded now."
-
-
-async def _claims_of(hubs: Sequence[Hub]) -> dict[str, Claim]:
-    scope, api = hubs[0].scope, hubs[0].session.api
-    where = None if len(hubs) > 1 or scope.cluster_wide else scope.namespace
-    claims = [read_item(item, parse.claim) async for item in api.items(CLAIMS, where)]
-    return {claim.uid: claim for claim in claims}

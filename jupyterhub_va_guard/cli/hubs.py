@@ -1,4 +1,4 @@
-"""Which hubs a command is about, and the options that it judges each by."""
+"""Which hubs a command is about, and the options that it uses for each."""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -35,22 +35,28 @@ class Hub:
         return next((guard for guard in running if guard.mode is Mode.REPAIR), None)
 
     @property
+    def in_charge(self) -> Guard | None:
+        """The running guard whose options and knowledge decide what happens to a volume."""
+        return self.repairer or self.running("hub")
+
+    @property
     def who_repairs(self) -> str:
-        """A sentence."""
+        """One sentence for the admin."""
         namespace = self.scope.namespace
         if self.guards is None:
             return f"You may not list Leases in {namespace}, so whether a guard runs is unknown."
         if guard := self.repairer:
-            return f"In {namespace}, {guard.title} repairs by itself what the rules prove safe."
+            if not guard.sees_the_cluster:
+                return f"Nothing is repaired in {namespace}: {guard.title} cannot read the cluster."
+            return f"In {namespace}, {guard.title} repairs by itself whatever it can prove safe."
         if guard := self.running("hub"):
-            return (
-                f"Nothing repairs in {namespace}: the hub is in mode {guard.mode}, with no sweep."
-            )
-        return f"No guard runs in {namespace}, so nothing is repaired by itself."
+            why = f"the hub is in mode {guard.mode}, with no sweep"
+            return f"Nothing is repaired in {namespace}: {why}."
+        return f"No guard runs in {namespace}, so nothing is repaired automatically."
 
 
 async def hubs_to_show(session: Session) -> list[Hub]:
-    """With the options of their running guards, unless flags override them."""
+    """Each has the options of its running guard, unless flags override them."""
     if session.args.all_namespaces:
         hubs = await _all_hubs(session)
         if not hubs:
@@ -60,17 +66,20 @@ async def hubs_to_show(session: Session) -> list[Hub]:
 
 
 async def hub_to_write_to(session: Session) -> Hub:
-    """With the flags' options alone, since the hub writes the Lease and is the less trusted."""
+    """Its options come from the flags alone, because a compromised hub could forge its Lease."""
     args, guards = session.args, await _guards_at_home(session)
     prefix = _as_it_runs(session, session.namespace, guards).scope.user_namespace_prefix
     if prefix != args.user_namespace_prefix:
-        note(f"The hub's users have namespaces too. For those add --user-namespace-prefix {prefix}")
+        note(
+            "This hub's users have their own namespaces. "
+            f"To include them, add --user-namespace-prefix {prefix}"
+        )
     scope = Scope(session.namespace, args.user_namespace_prefix)
     return Hub(session, scope, _overridden(Policy(), args), guards)
 
 
 async def wrong_namespace(hub: Hub) -> str | None:
-    """For a hub with no claims: a line that says where else to look, if there are signs."""
+    """For a namespace with no claims: a line that says where the hub is, if it is elsewhere."""
     session, namespace = hub.session, hub.scope.namespace
     if any(guard.is_alive for guard in hub.guards or ()):
         return None
@@ -80,7 +89,7 @@ async def wrong_namespace(hub: Hub) -> str | None:
         return None
     hint = names.suggestion(namespace, others)
     if others and not hint:
-        hint = f"; there is one in {', '.join(others[:5])}: give --namespace, or -A"
+        hint = f"; there is one in {', '.join(others[:5])}. Use --namespace, or -A"
     with suppress(ApiError):
         if await session.api.get(_NAMESPACES, namespace) is None:
             return f"there is no namespace {namespace}{hint}"
@@ -112,7 +121,7 @@ async def _namespaces_with(session: Session, kind: Kind, selector: str) -> set[s
 
 def _as_it_runs(session: Session, namespace: str, guards: list[Guard] | None) -> Hub:
     args, bare = session.args, Hub(session, Scope(namespace), Policy(), guards)
-    guard = bare.repairer or bare.running("hub")
+    guard = bare.in_charge
     # Users' namespaces stay the hub's while its guard is down.
     prefixes = (args.user_namespace_prefix, *(g.user_namespace_prefix for g in guards or ()))
     return replace(

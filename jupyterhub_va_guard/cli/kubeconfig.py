@@ -63,13 +63,13 @@ async def _load_files(configuration: Configuration, paths: list[Path], name: str
     await config.load_kube_config(files, name, configuration, persist_config=False)
     proxy = section("cluster")[context["cluster"]].get("proxy-url")
     if proxy and (configuration.proxy != proxy or not proxy.startswith("http")):
-        raise ValueError("va-guard cannot honour its `proxy-url:`; go through `kubectl proxy`")
+        raise ValueError("va-guard does not support its `proxy-url:`; use `kubectl proxy`")
     return Context(name, context.get("namespace") or "default")
 
 
 def _refuse_what_is_ignored(user: Json) -> None:
     """The client would go on under another identity than kubectl's."""
     for key in filter(user.get, _IMPERSONATION):
-        raise ValueError(f"va-guard cannot honour its `{key}:`; use a context without it")
+        raise ValueError(f"va-guard does not support its `{key}:`; use a context without it")
     if (provider := (user.get("auth-provider") or {}).get("name")) not in (None, "gcp", "oidc"):
-        raise ValueError(f"va-guard cannot honour its `auth-provider:` {provider}; use `exec:`")
+        raise ValueError(f"va-guard does not support its `auth-provider:` {provider}; use `exec:`")

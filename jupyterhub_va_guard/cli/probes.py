@@ -1,4 +1,4 @@
-"""/metrics and /healthz of the controller apart."""
+"""/metrics and /healthz of the sweep."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager

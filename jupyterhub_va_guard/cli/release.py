@@ -1,15 +1,15 @@
-"""`va-guard release TARGET`: the manual way out, on an admin's word in place of a proof."""
+"""`va-guard release TARGET`: free a volume when an admin confirms what the guard cannot prove."""
 
 import asyncio
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..controller.assembly import Assembly
 from ..controller.queue import now
 from ..rules import for_admins, timings
 from ..rules.decision import Mode, Policy, Reason
-from ..rules.drivers import Storage, classify, detaches_named_node_only
+from ..rules.drivers import Storage, classify, detaches_named_node_only, is_ceph_rbd
 from ..rules.facts import Case
 from ..rules.for_admins import printable, quotable
 from ..rules.judges import ManualOverride
@@ -18,22 +18,54 @@ from .hubs import hub_to_write_to
 from .running import running
 from .session import Session
 from .survey import survey
-from .target import find
+from .target import find, maybe_user
 from .terminal import Exit, Failure, count, note, progress
 from .verdict import State, Verdict
 
-_CEPH_RBD = "rbd.csi.ceph.com"
+_RISKS = {
+    Storage.EXCLUSIVE: (
+        "The disk will be unplugged. If the machine still has it mounted, writes are lost and the "
+        "filesystem may need repair."
+    ),
+    Storage.NETWORK_FILESYSTEM: (
+        "If the old server is still running, it and the next server can write to the same files."
+    ),
+    Storage.BLOCK: (
+        "This driver cannot cut the machine off from the disk. If the machine still has the disk "
+        "mounted, the next server mounts it a second time, which corrupts it."
+    ),
+}
+_RISK_OF_DROPPING = (
+    "Dropping a finalizer detaches nothing. Kubernetes only forgets the attachment, so a disk that "
+    "is still attached can end up on two machines."
+)
+_BETTER_ON_CEPH = (
+    "On Ceph the out-of-service taint is safer than a release, because only with the taint can "
+    "ceph-csi block the old machine. Remove the taint only after the machine has been switched off "
+    "and on again. To use it, answer no, switch the machine off, and run:"
+)
+_BETTER_ON_A_CLOUD = (
+    "It is safer to stop or terminate the instance first. A detach from a running machine that "
+    "does not answer can hang."
+)
 
 
 async def release(session: Session) -> Exit:
     args = session.args
-    seen = await survey([await hub_to_write_to(session)], Mode.REPAIR)
+    hubs = [await hub_to_write_to(session)]
+    seen = await survey(hubs, Mode.REPAIR, with_record=True, maybe_user=maybe_user(args.target))
     target = await find(seen, args.target)
+    if target.shared and not target.entries:
+        line = (
+            f"{target.user} has only shared claims, which other users may need. "
+            f"To release one, name it: pvc/{target.shared[0].claim.name}"
+        )
+        raise Failure(Exit.NOT_DONE, line)
     note(evidence(target, seen))
     in_the_way = [v for v in target.verdicts if v.state is not State.OK or v.decision.in_use]
     refusals = [(verdict, _refusal(verdict.case, session)) for verdict in in_the_way]
     chosen = [verdict for verdict, refusal in refusals if not refusal]
-    # Beside one that can be freed, an attachment in ordinary use is no failure.
+    # If some volumes can be freed, it is no failure that others are in ordinary use.
     ends = [(v, why) for v, why in refusals if why and not (chosen and _is_on_a_live_node(v.case))]
     if chosen:
         _show_the_risks(chosen)
@@ -80,17 +112,18 @@ def _is_on_a_live_node(case: Case) -> bool:
 
 
 def _refusal(case: Case, session: Session) -> Failure | None:
-    """Why no word of an admin's can free it."""
+    """Why the volume cannot be freed, even if the admin confirms."""
     if _is_on_a_live_node(case):
         pod = case.holders[0]
         where = f"on {pod.node}, which is Ready" if pod.node else "and is about to be scheduled"
-        return Failure(Exit.NOT_DONE, f"pod {pod.name} uses the volume {where}; stop it first")
+        return Failure(Exit.NOT_DONE, f"pod {pod.name} uses the volume {where}. Stop the pod first")
     if others := [pod.name for pod in case.holders if pod.server is None]:
         words = ["kubectl", "delete", "pod", "--force", "--namespace", case.volume.claim.namespace]
         return Failure(
             Exit.NOT_DONE,
-            f"pod {others[0]} holds the volume and is no user's server; once {case.host.name} is "
-            f"off, run this and then release again: {session.to_paste([*words, *others])}",
+            f"pod {others[0]} uses the volume, and is not a user's server. Make sure that "
+            f"{case.host.name} is off, delete the pod with this command, and release again: "
+            f"{session.to_paste([*words, *others])}",
         )
     is_failing = case.attachment.deleting and case.attachment.detach_error
     return _detach_fails(case) if is_failing and not session.args.drop_finalizer else None
@@ -100,53 +133,52 @@ def _detach_fails(case: Case) -> Failure:
     return Failure(
         Exit.NOT_DONE,
         f'the driver cannot detach the volume: "{quotable(case.attachment.detach_error or "")}". '
-        "Mend that, or detach it in the storage system yourself and add --drop-finalizer",
+        "Fix that error. If you cannot, detach the disk in the storage system, "
+        "and run this again with --drop-finalizer",
     )
 
 
 def _show_the_risks(chosen: Sequence[Verdict]) -> None:
-    groups: dict[tuple[str, str], list[str]] = {}
+    groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for verdict in chosen:
-        groups.setdefault((verdict.case.host.name, _risk(verdict)), []).append(verdict.claim_cell)
-    for (node, risk), claims in groups.items():
-        note(f"\nRisk for {', '.join(claims)} on {node}: {printable(risk)}")
+        key = (verdict.case.host.name, tuple(_risks(verdict)))
+        groups.setdefault(key, []).append(verdict.claim_cell)
+    for (node, risks), claims in groups.items():
+        note(f"\nThe risk for {', '.join(claims)} on {node}:")
+        for risk in risks:
+            note(f"- {printable(risk)}")
     for name in dict.fromkeys(pod.name for verdict in chosen for pod in verdict.case.holders):
         note(f"The pod {name} will be deleted by force first.")
 
 
-def _risk(verdict: Verdict) -> str:
-    case, session = verdict.case, verdict.hub.session
-    dropping = (
-        "dropping a finalizer detaches nothing. Kubernetes forgets the attachment, and a disk "
-        "that is still attached can end up on two machines."
-    )
+def _risks(verdict: Verdict) -> Iterator[str]:
+    """It never says that there is none, since one look at the cluster cannot show that."""
+    case, decision, args = verdict.case, verdict.decision, verdict.hub.session.args
     if case.attachment.deleting:
-        return dropping if session.args.drop_finalizer else "none. This only waits for the driver."
-    risk = {
-        Storage.EXCLUSIVE: "the disk is unplugged. If the machine has it mounted, writes are lost "
-        "and the filesystem may need repair.",
-        Storage.NETWORK_FILESYSTEM: "if the old server still runs, it and the next one write to "
-        "the same files.",
-        Storage.BLOCK: "this driver cannot cut the machine off. If it still has the disk mounted, "
-        "the next server mounts it a second time, which corrupts it.",
-    }[classify(case.volume, verdict.hub.policy)]
-    if verdict.decision.write and verdict.decision.reason is not Reason.FORCED:
-        risk = f"none that the rules know of: {verdict.decision.proof}."
-    elif case.node and not case.node.ready and case.attachment.driver.endswith(_CEPH_RBD):
-        taint = for_admins.step_for_node(case.host, case.volume.claim.namespace).command
-        risk += (
-            " On Ceph the out-of-service taint is safer than a release, because only then can "
-            f"ceph-csi block the old machine: {session.to_paste(taint)}. Switch the machine off "
-            "and on again before you remove the taint."
-        )
+        only_waits = "The detach is already under way, and this command only waits for it."
+        yield _RISK_OF_DROPPING if args.drop_finalizer else only_waits
+        return
+    storage = classify(case.volume, verdict.hub.policy)
+    yield _RISKS[storage]
+    if decision.needs_an_admin:
+        yield f"The guard does not consider this release safe: {decision.proof}."
+    elif decision.write and decision.reason is not Reason.FORCED:
+        yield f"From what can be seen now, the release is safe: {decision.proof}."
     if case.attached_elsewhere and not detaches_named_node_only(case.volume):
-        risk += " Another node has the volume too, and this driver may take it from there instead."
-    return f"{risk} If the detach fails: {dropping}" if session.args.drop_finalizer else risk
+        yield "Another node has the volume too, and this driver may take it from that node instead."
+    if decision.reason is Reason.MAY_BE_WRITING and case.node and not case.node.ready:
+        if is_ceph_rbd(case.volume):
+            taint = for_admins.step_for_node(case.host, case.volume.claim.namespace).command
+            yield f"{_BETTER_ON_CEPH} {verdict.hub.session.to_paste(taint)}"
+        elif storage is Storage.EXCLUSIVE and case.node.provider:
+            yield _BETTER_ON_A_CLOUD
+    if args.drop_finalizer:
+        yield f"If the detach fails, its finalizer is dropped. {_RISK_OF_DROPPING}"
 
 
 def _confirm(question: str) -> None:
     if not sys.stdin.isatty():
-        raise Failure(Exit.NOT_DONE, "nothing was released: there is no terminal to ask; add --yes")
+        raise Failure(Exit.NOT_DONE, "nothing was released. To confirm with no terminal, add --yes")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     # asyncio's own handler would leave Ctrl-C unanswered until the line is read.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -161,7 +193,8 @@ async def _try_to_free(shown: Case, parts: Assembly, seconds: float) -> Failure 
         async with asyncio.timeout(seconds):
             await _free(shown, parts)
     except TimeoutError:
-        line = f"the volume is not free of {shown.host.name} after {seconds:g} s; it may yet be"
+        line = f"the volume is not free of {shown.host.name} after {seconds:g} s"
+        line += ". The detach may still finish. `va-guard status` shows its state"
         return Failure(Exit.NOT_DONE, line)
     except Failure as failure:
         return failure

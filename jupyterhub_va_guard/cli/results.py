@@ -1,4 +1,4 @@
-"""Follows each attachment that a sweep means to repair, or writes for, to its end."""
+"""Follows each attachment that a sweep repairs, until the repair has ended."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from ..rules.facts import Case
 from .hubs import Hub
 from .verdict import Verdict
 
-_PATIENCE = 2 * timings.CONTROLLER_CHECK
+_GIVE_UP_AFTER = 2 * timings.CONTROLLER_CHECK
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Results:
         return self._open.setdefault(verdict.case.attachment.uid, Result(verdict))
 
     def take_ended(self) -> list[Result]:
-        """Only once the controller has seen every volume."""
+        """Call this only after the controller has seen every volume."""
         ended = []
         for uid, result in list(self._open.items()):
             if outcome := self._outcome(result):
@@ -73,10 +73,10 @@ class Results:
         is_leaving = status.case.attachment.deleting or eventual.reason is Reason.OUT_OF_SERVICE
         if not (eventual.write or is_leaving):
             return "changed"
-        # Until its turn has come, another's write shows that the sweep is getting on.
+        # While an attachment waits for its turn, a write for another one counts as progress.
         since = status.written_at if status.written and not args.rate else self._last_write
         wait = self._hub.policy.force_after if eventual.reason is Reason.FORCED else 0
-        if now() - since > wait + _PATIENCE:
+        if now() - since > wait + _GIVE_UP_AFTER:
             result.error = status.error or status.case.attachment.detach_error
             return "still-attached" if result.written else "failed"
         return None

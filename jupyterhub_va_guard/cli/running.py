@@ -15,15 +15,15 @@ from .terminal import note
 
 @asynccontextmanager
 async def running(
-    parts: Assembly, resync: float = timings.RESYNC, *, for_good: bool = False
+    parts: Assembly, resync: float = timings.RESYNC, *, until_stopped: bool = False
 ) -> AsyncIterator[None]:
     """What it repairs goes on the sweep's record. A dry run writes none."""
     recorder = Recorder(parts, rights.SWEEP_RECORD) if parts.mode is Mode.REPAIR else None
-    recording = asyncio.create_task(recorder.run()) if recorder and for_good else None
+    recording = asyncio.create_task(recorder.run()) if recorder and until_stopped else None
     task = asyncio.create_task(parts.run(resync))
     command = asyncio.current_task()
     assert command is not None
-    # A controller that crashes must end the command, which would otherwise wait for good.
+    # A controller that crashes must end the command, which would otherwise wait for ever.
     task.add_done_callback(lambda _: task.cancelled() or command.cancel())
     try:
         yield

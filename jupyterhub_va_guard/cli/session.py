@@ -48,14 +48,14 @@ class Session:
         return age(self.began - since)
 
     def to_paste(self, command: Sequence[str]) -> str:
-        """A command of kubectl or va-guard, so that it reaches this cluster."""
+        """A kubectl or va-guard command, with the flags that make it reach this cluster."""
         given = {"--kubeconfig": self.args.kubeconfig, "--context": self.args.context}
         flags = (word for flag, value in given.items() if value for word in (flag, value))
         return shlex.join([*command, *flags])
 
     async def renew_credentials(self) -> None:
         """The client asks a kubeconfig's credential plugin only once, and its tokens expire."""
-        # By name, since the current context may be another cluster's by now.
+        # The context is named, since the current one may be another cluster's by now.
         await kubeconfig.load(self.configuration, self.args.kubeconfig, self.context.name)
 
 
@@ -77,13 +77,13 @@ async def _run(command: Callable[[Session], Awaitable[Exit]], args: Namespace) -
             line = {
                 None: f"cannot reach the cluster at {configuration.host}: {error.cause}",
                 401: f"the cluster at {configuration.host} does not accept your credentials",
-                403: f"missing right: {error.cause} (`va-guard rbac` prints the rights needed)",
+                403: f"missing right: {error.cause} (run this as a cluster admin)",
             }.get(error.status, str(error))
             raise Failure(Exit.NO_ACCESS, line) from None
 
 
 async def unless_forbidden(request: Awaitable[T]) -> T | None:
-    """For what a command can do without."""
+    """None if the request is refused. It is for data that a command can do without."""
     try:
         return await request
     except ApiError as error:

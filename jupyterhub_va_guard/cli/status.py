@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 
+from ..kube.api import NODES, together
 from ..rules import for_admins
 from .evidence import node_state
 from .hubs import Hub, hubs_to_show
@@ -11,14 +14,19 @@ from .survey import survey
 from .terminal import Exit, count, note, print_table
 from .verdict import State, Verdict
 
-_HEADER = ("CLAIM", "USER", "NODE", "HOLDER", "AGE")
-_WIDE = ("NODE STATE", "PV", "DRIVER", "ATTACHMENT")
+_HEADER = ("CLAIM", "USER", "NODE", "HOLDER", "STUCK FOR")
+_WIDE = ("NODE STATE", "PV", "DRIVER", "ATTACHMENT", "ATTACHED FOR")
 
 
 async def status(session: Session) -> Exit:
-    seen = await survey(await hubs_to_show(session))
-    await seen.insist_on_a_hub()
+    seen = await survey(await hubs_to_show(session), with_record=True)
+    await seen.check_namespace()
     rows = [(verdict, entry.claim_exists) for entry in seen.entries for verdict in entry.verdicts]
+    lost_at = await _when_nodes_were_lost([verdict for verdict, _ in rows], session)
+    rows = [
+        (replace(v, node_lost_at=lost_at[name]) if (name := v.case.host.name) in lost_at else v, e)
+        for v, e in rows
+    ]
     trouble = _trouble_by_node([verdict for verdict, _ in rows])
     places = {id(v): place for place, v in enumerate(v for each in trouble for v in each)}
     rows.sort(key=lambda r: (places.get(id(r[0]), len(places)), r[0].state, r[0].claim_cell))
@@ -41,8 +49,25 @@ async def status(session: Session) -> Exit:
     return Exit.OK
 
 
+async def _when_nodes_were_lost(
+    verdicts: Sequence[Verdict], session: Session
+) -> dict[str, datetime]:
+    """Only for the problems that no running guard has timed."""
+    names = {
+        v.case.host.name
+        for v in verdicts
+        if v.is_problem and not v.incident and v.case.node and not v.case.node.ready
+    }
+    return {
+        node["metadata"]["name"]: datetime.fromisoformat(condition["lastTransitionTime"])
+        for node in filter(None, await together(session.api.get(NODES, name) for name in names))
+        for condition in node.get("status", {}).get("conditions") or ()
+        if condition["type"] == "Ready" and condition.get("lastTransitionTime")
+    }
+
+
 def _trouble_by_node(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
-    """The node with the most that is stuck comes first."""
+    """The node with the most stuck volumes comes first."""
     groups: dict[tuple[str, Hub], list[Verdict]] = {}
     problems = (verdict for verdict in verdicts if verdict.is_problem)
     for verdict in sorted(problems, key=lambda v: (v.case.host.name, v.state, v.claim_cell)):
@@ -62,16 +87,14 @@ def _summary(verdicts: Sequence[Verdict]) -> str:
 def _cells(verdict: Verdict, claim_exists: bool, is_wide: bool) -> tuple[str, ...]:
     case, attachment = verdict.case, verdict.case.attachment
     holder = case.holders[0].name if case.holders else "<none>"
+    session, stuck_for = verdict.hub.session, "<unknown>" if verdict.is_problem else "-"
+    wide = (node_state(case.host), case.volume.name, attachment.driver, attachment.name)
     return (
         verdict.claim_cell + ("" if claim_exists else " (deleted)"),
         verdict.user_cell,
         attachment.node,
         holder + (f" +{len(case.holders) - 1}" if len(case.holders) > 1 else ""),
-        verdict.hub.session.age(attachment.created),
-        *(
-            (node_state(case.host), case.volume.name, attachment.driver, attachment.name)
-            if is_wide
-            else ()
-        ),
+        session.age(verdict.stuck_since) if verdict.stuck_since else stuck_for,
+        *((*wide, session.age(attachment.created)) if is_wide else ()),
         verdict.summary,
     )

@@ -1,7 +1,7 @@
 """Every claim of some hubs, from one list of each kind.
 
-The lists are not of one instant, so a survey is only for showing. The controller that it fills
-reads afresh before it writes.
+The lists are read at slightly different times, so a survey is only for display. The controller
+that it fills reads everything again before it writes.
 """
 
 import logging
@@ -17,6 +17,9 @@ from ..kube.cache import Scope
 from ..rules.decision import Mode
 from ..rules.facts import Claim, Pod, Volume
 from .hubs import Hub, wrong_namespace
+from .one_user import read_one_user
+from .past import Past, read_past
+from .session import unless_forbidden
 from .terminal import Exit, Failure, progress
 from .verdict import Verdict
 
@@ -32,48 +35,60 @@ class Entry:
     verdicts: tuple[Verdict, ...]
     """One for each attachment."""
     pods: tuple[Pod, ...]
-    """All that use the claim, on any node."""
+    """Every pod that uses the claim, on any node."""
 
 
 @dataclass(frozen=True)
 class Survey:
     hubs: Sequence[Hub]
     parts: Assembly
-    """With a controller that does not run yet."""
+    """Its controller does not run yet."""
     registry: CollectorRegistry
     entries: list[Entry]
+    past: Past | None
+    """None if the record was not asked for, or may not be read."""
 
     @property
     def where(self) -> str:
         return f"namespace {self.hubs[0].scope.namespace}" if len(self.hubs) == 1 else "any hub"
 
-    async def insist_on_a_hub(self) -> None:
-        """So that a wrong namespace never reads as a hub with nothing stuck."""
+    async def check_namespace(self) -> None:
+        """Raises Failure, so that a wrong namespace never looks like a hub with nothing stuck."""
         is_empty = not self.entries and len(self.hubs) == 1
         if is_empty and (line := await wrong_namespace(self.hubs[0])):
             raise Failure(Exit.NOT_FOUND, line)
 
 
 async def survey(
-    hubs: Sequence[Hub], mode: Mode = Mode.OBSERVE, rate: float | None = None
+    hubs: Sequence[Hub],
+    mode: Mode = Mode.OBSERVE,
+    rate: float | None = None,
+    *,
+    with_record: bool = False,
+    maybe_user: str | None = None,
 ) -> Survey:
+    """If `maybe_user` turns out to name a user, the survey has only that user's claims."""
     first, log, registry = hubs[0], logging.getLogger("va-guard"), CollectorRegistry()
     scope = first.scope if len(hubs) == 1 else Scope(first.scope.namespace, "")
     metrics = Metrics("jupyterhub", registry)
     parts = Assembly(first.session.api, scope, mode, first.policy, log, metrics, rate=rate)
     progress("Reading the cluster")
     try:
-        await parts.feed.list_once()
+        if not (maybe_user and await read_one_user(parts.api, parts.cache, maybe_user)):
+            await parts.feed.list_once()
+        claims = {claim.uid: claim for claim in parts.cache.claims.items.values()}
+        past = await unless_forbidden(read_past(hubs, claims)) if with_record else None
     finally:
         progress()
-    return Survey(hubs, parts, registry, list(_entries(parts.controller, hubs)))
+    return Survey(hubs, parts, registry, list(_entries(parts.controller, hubs, past)), past)
 
 
-def _entries(controller: Controller, hubs: Sequence[Hub]) -> Iterator[Entry]:
+def _entries(controller: Controller, hubs: Sequence[Hub], past: Past | None) -> Iterator[Entry]:
+    still_open = past.still_open if past else {}
     cache, homes = controller.cache, {hub.scope.namespace: hub for hub in hubs}
 
     def hub_of(claim: Claim) -> Hub | None:
-        # One hub's prefix can take in another's own namespace.
+        # One hub's prefix can also match the namespace of another hub.
         others = (hub for hub in hubs if claim.namespace in hub.scope)
         return homes.get(claim.namespace) or next(others, None)
 
@@ -82,14 +97,17 @@ def _entries(controller: Controller, hubs: Sequence[Hub]) -> Iterator[Entry]:
         return tuple(pod for pod in pods if pod.holds_its_volumes)
 
     unmatched = {claim.uid: claim for claim in cache.claims.items.values()}
-    # Node by node, since the rules remember the hashes of only a few nodes' lists of volumes.
+    # The volumes are sorted by node, since the rules cache the hashes of only a few nodes' volumes.
     names = sorted(cache.volumes.items, key=lambda pv: [a.node for a in cache.attachments_of[pv]])
     for volume in filter(None, (cache.volume(str(name)) for name in names)):
         exists = unmatched.pop(volume.claim.uid, None) is not None
         attachments = cache.attachments_of[volume.name]
         if (exists or attachments) and (hub := hub_of(volume.claim)):
             controller.cases.policy = hub.policy
-            verdicts = tuple(Verdict.of(controller.case_of(volume, a), hub) for a in attachments)
+            verdicts = tuple(
+                Verdict.of(controller.case_of(volume, a), hub, still_open.get(a.uid))
+                for a in attachments
+            )
             yield Entry(hub, volume.claim, exists, volume, verdicts, pods_of(volume.claim))
     for claim in unmatched.values():
         if hub := hub_of(claim):

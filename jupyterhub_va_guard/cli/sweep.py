@@ -1,4 +1,4 @@
-"""`va-guard sweep`: the hub's controller, until it is idle or for good."""
+"""`va-guard sweep`: the guard's controller, for one pass or until it is stopped."""
 
 import asyncio
 from collections.abc import Sequence
@@ -28,25 +28,27 @@ async def sweep(session: Session) -> Exit:
     if args.metrics_port is not None and args.every is None:
         raise Failure(Exit.USAGE, "--metrics-port needs --every")
     if args.target is not None and args.every is not None:
-        raise Failure(Exit.USAGE, "--every looks after the whole hub, so it takes no target")
+        raise Failure(Exit.USAGE, "--every covers the whole hub, so it takes no target")
     mode = Mode.REPAIR if args.apply else Mode.OBSERVE
     seen = await survey([await hub_to_write_to(session)], mode, args.rate)
     if args.every is not None:
-        await _run_for_good(seen, session)
+        await _run_until_stopped(seen, session)
     if args.target is None:
-        await seen.insist_on_a_hub()
+        await seen.check_namespace()
         target = Target(seen.entries)
     else:
         target = await find(seen, args.target)
-        seen.parts.controller.cases.judge = _Only([verdict.case for verdict in target.verdicts])
+        seen.parts.controller.cases.judge = _OnlyTheTarget(
+            [verdict.case for verdict in target.verdicts]
+        )
     found = [verdict for verdict in target.verdicts if verdict.decision.write]
     done = await _repair(found, seen, session) if found and args.apply else [*map(Result, found)]
     _print_all(done, seen, session)
     return Exit.NOT_DONE if any(result.failed for result in done) else Exit.OK
 
 
-class _Only(Judge):
-    """The rules, for some attachments and the servers that hold them."""
+class _OnlyTheTarget(Judge):
+    """Applies the rules only to some attachments, and to the servers that hold them."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._uids = {case.attachment.uid for case in cases}
@@ -63,7 +65,7 @@ class _Only(Judge):
 
 async def _repair(found: Sequence[Verdict], seen: Survey, session: Session) -> list[Result]:
     note(f"{count(len(found), 'attachment')} to repair in {seen.where} of {session.cluster}.")
-    note(f"Some must first stay unchanged for {timings.SETTLE:g} s.")
+    note(f"Some are repaired only after their state has lasted for {timings.SETTLE:g} s.")
     results, done = Results(seen.parts, seen.hubs[0]), []
     for verdict in found:
         results.expect(verdict)
@@ -76,14 +78,14 @@ async def _repair(found: Sequence[Verdict], seen: Survey, session: Session) -> l
     return done
 
 
-async def _run_for_good(seen: Survey, session: Session) -> None:
+async def _run_until_stopped(seen: Survey, session: Session) -> None:
     args, parts, is_unauthorized = session.args, seen.parts, asyncio.Event()
     results = Results(parts, seen.hubs[0])
 
     def on_failure(stage: str, error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
         if stage == "startup" and status == 403:
-            note("This account may not write the sweep's Lease, so the hub will not know of it.")
+            note("This account may not write the sweep's Lease, so the hub cannot see the sweep.")
         elif stage == "record" and status == 403:
             note("This account may not write the sweep's record, so `history` will lack its part.")
         else:
@@ -103,7 +105,7 @@ async def _run_for_good(seen: Survey, session: Session) -> None:
                 serving(args.metrics_address, args.metrics_port, seen.registry, is_healthy)
             )
         await stack.enter_async_context(
-            running(parts, max(args.every, timings.GLANCE), for_good=True)
+            running(parts, max(args.every, timings.GLANCE), until_stopped=True)
         )
         if args.apply:  # a dry run must not take the Lease of a sweep that repairs
             user_name = await unless_forbidden(rights.own_user_name(session.api))
@@ -137,7 +139,7 @@ def _print_all(done: Sequence[Result], seen: Survey, session: Session) -> None:
             ((_cells(r, is_wide), RED if r.failed else GREEN if r.written else None) for r in done),
         )
         if not session.args.apply:
-            note("\nThis was a dry run. Add --apply to repair those that stay as they are.")
+            note("\nThis was a dry run. To make these repairs, add --apply.")
 
 
 def _cells(result: Result, is_wide: bool) -> tuple[str, ...]:

@@ -114,7 +114,7 @@ FOR_SWEEP = (
     CREATE_EVENTS,
     *_REPAIRS,
 )
-"""All that the controller needs when it runs apart, under an account of its own."""
+"""Everything that the sweep needs under its own account."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Grant:
     mode: str
     user_namespace_prefix: str | None = None
     sweep_account: str | None = None
-    """An account in the hub's namespace, for the controller apart."""
+    """The sweep's account, in the hub's namespace."""
 
     def __post_init__(self) -> None:
         if self.sweep_account == self.service_account:
@@ -145,7 +145,7 @@ class Grant:
 
     @property
     def command(self) -> str:
-        """The one that prints the objects which grant this."""
+        """The command that prints the objects which grant these rights."""
         words = ["--namespace", self.namespace, "--service-account", self.service_account]
         words += ["--mode", self.mode]
         if self.user_namespace_prefix:
@@ -158,7 +158,7 @@ class Grant:
 async def missing(
     api: Api, needed: Iterable[Right], namespace: str, subject: Json | None = None
 ) -> str:
-    """Names those that the caller lacks, or that `subject` (`user` and `groups`) does."""
+    """Names the rights that the caller lacks, or that `subject` (`user` and `groups`) lacks."""
     asked = list(needed)
     answers = await asyncio.gather(*(_is_granted(api, r, namespace, subject) for r in asked))
     return ", ".join(str(r) for r, granted in zip(asked, answers, strict=True) if not granted)

@@ -12,6 +12,7 @@ ANY = "*"
 EBS = "ebs.csi.aws.com"
 GCE_PD = "pd.csi.storage.gke.io"
 AZURE_DISK = "disk.csi.azure.com"
+CEPH_RBD = "rbd.csi.ceph.com"
 AZURE_FILE = "file.csi.azure.com"
 CINDER = "cinder.csi.openstack.org"
 VSPHERE = "csi.vsphere.vmware.com"
@@ -187,7 +188,7 @@ DRIVERS = (
            When("share", _GO_TRUE, "ReadWriteMany, which it serves over NFS")),
     Driver("driver.longhorn.io", Detach.STOPS_REPLICAS,
            "longhorn/longhorn-manager controller/volume_controller.go"),
-    Driver("rbd.csi.ceph.com", Detach.NEVER_FENCES,
+    Driver(CEPH_RBD, Detach.NEVER_FENCES,
            "ceph/ceph-csi internal/rbd/controllerserver.go", prefixed=True, note="As of 2024"),
     Driver("linstor.csi.linbit.com", Detach.NEVER_FENCES,
            "piraeusdatastore/linstor-csi pkg/client/linstor.go"),
@@ -301,6 +302,12 @@ def detach_can_break_the_mount(volume: Volume) -> bool:
     """Whether a detach can take this network filesystem from a node that still has it mounted."""
     row = _row(volume)
     return bool(row and row.detach is Detach.UNEXPORTS)
+
+
+def is_ceph_rbd(volume: Volume) -> bool:
+    """Its driver can fence a node, but only one that has the out-of-service taint."""
+    row = _row(volume)
+    return bool(row and row.name == CEPH_RBD)
 
 
 def never_fences(driver: str) -> bool:

@@ -91,4 +91,4 @@ async def test_it_picks_the_cluster_that_kubectl_picks(bed, tmp_path):
         "proxy-url": kubeconfig("tunnel", plane.url, cluster={"proxy-url": f"socks5://{closed}"}),
     }.items():
         result = await with_files([file], "va-guard", "release", "ada", "--yes")
-        assert result.returncode == 3 and f"cannot honour its `{key}:`" in result.stderr
+        assert result.returncode == 3 and f"does not support its `{key}:`" in result.stderr

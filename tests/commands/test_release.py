@@ -57,7 +57,7 @@ async def test_release_shows_the_risk_asks_and_waits_until_the_volume_is_free(
 async def test_release_never_takes_a_volume_from_a_pod_on_a_ready_node(hub, command, arrange):
     for student in await arrange((None,), (s.open_in_viewer, NFS)):
         refusal = await command("release", student.name, "--yes", "--drop-finalizer", code=1)
-        assert "which is Ready; stop it first" in refusal.stderr
+        assert "which is Ready. Stop the pod first" in refusal.stderr
     assert hub.guard_writes() == []
 
 

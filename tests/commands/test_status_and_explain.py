@@ -81,7 +81,7 @@ async def test_explain_takes_names_as_people_type_them(command, arrange):
         f"    └── pv {alice.disk.volume}",
         f"        └── attachment {alice.disk.attachment_name(alice.a.name)}",
         f"            ├── node {alice.a.name}",
-        "            └── stuck: still-mounted: the node lists this block device as in use",
+        "            └── stuck: still-mounted: the node lists this volume as in use",
     ]
     assert tree[-1].startswith(f"  va-guard release --namespace {alice.namespace} pvc/")
     assert "Nothing to do" in (await command("explain", "bob")).stdout
@@ -115,7 +115,7 @@ async def test_explain_starts_from_any_name_that_an_error_shows(hub, admin, comm
     misspelt = await command("explain", f"node/{running.a.name}x", code=4)
     assert f"did you mean {running.a.name}" in misspelt.stderr
     for name in (volume, f"va/{attachment}"):
-        assert f"give --namespace {hub.namespace}" in (await admin("explain", name, code=4)).stderr
+        assert f"use --namespace {hub.namespace}" in (await admin("explain", name, code=4)).stderr
     assert (await admin("explain", volume, "-A", "-o", "json")).items[0]["user"] == running.name
 
 
@@ -145,13 +145,102 @@ async def test_status_and_explain_judge_as_the_running_guard_does_and_writers_do
     hub.configure(SPAWNER + option)
     await hub.restart()
 
-    async def is_automatic():
-        return await verdict() == ("repairable", True)
+    async def names_the_missing_right():
+        told = (await admin("explain", student.name, *where)).stdout
+        return "The guard in the hub lacks a right" in told and "will repair" not in told
 
-    await until(is_automatic, "the hub to say that it repairs")
-    told = (await admin("explain", student.name, *where)).stdout
-    assert "The guard in the hub will repair" in told and "va-guard sweep" not in told
-    assert student.attachments
+    await until(names_the_missing_right, "the hub to record that it may not repair")
+    assert await verdict() == ("repairable", False) and student.attachments
+
+
+async def test_commands_say_what_the_guard_will_repair_and_defer_to_what_it_has_seen(
+    bed, own_hub, admin
+):
+    hub = await own_hub()
+    where = ("-n", hub.namespace)
+    stuck, unmounted = await asyncio.gather(bed.student(hub, NFS), bed.student(hub, NFS))
+    await asyncio.gather(s.stuck_unmount(stuck), s.stuck_unmount(unmounted))
+    stuck.a.cut_off()
+
+    # The node stays Ready, so only a guard that reads its Lease knows that the kubelet is silent.
+    with bed.control_plane.controller_manager.paused():
+        told = (await admin("explain", unmounted.name, *where)).stdout
+        assert "The guard in the hub will repair this" in told and "va-guard sweep" not in told
+
+        async def is_stuck():
+            (item,) = (await admin("explain", stuck.name, *where, "-o", "json")).items
+            return item["attachments"][0]["state"] == "stuck" and item["attachments"][0]
+
+        item = await until(is_stuck, "the guard's doubt to be on the record")
+        risk = (await admin("release", stuck.name, *where, code=1)).stderr
+        rows = (await admin("status", *where, "-o", "json")).items
+
+    assert (item["reason"], item["automatic"]) == ("unproven", False)
+    assert "does not consider this release safe: the kubelet has stopped renewing" in risk
+    (row,) = (row for row in rows if row["user"] == stuck.name)
+    (incident,) = (x for x in (await hub.history())["items"] if x["user"] == stuck.name)
+    assert row["stuck_since"] == incident["began"] != row["created"]
+
+
+async def test_without_a_guard_status_times_a_lost_node_from_when_it_was_lost(command, arrange):
+    running, lost, stuck = await arrange((None,), (s.node_cut_off,), (s.stuck_unmount,))
+
+    since = {x["user"]: x["stuck_since"] for x in (await command("status", "-o", "json")).items}
+    lines = (await command("status")).stdout.splitlines()
+
+    lost_at = lost.a.ready_condition["lastTransitionTime"].replace("Z", "+00:00")
+    assert since == {running.name: None, lost.name: lost_at, stuck.name: None}
+    cells = {row[1]: row[4] for row in (re.split(r"   +", line) for line in lines)}
+    assert re.fullmatch(r"\d+[sm]", cells.pop(lost.name))
+    assert cells == {"USER": "STUCK FOR", running.name: "-", stuck.name: "<unknown>"}
+
+
+async def test_explain_and_release_of_a_user_leave_out_a_folder_that_everyone_mounts(
+    bed, hub, command
+):
+    spec = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    size = {"storage": "1Gi"}
+    volume = spec | {"capacity": size, "nfs": {"server": "nfs.example", "path": "/"}}
+    claim = spec | {"resources": {"requests": size}, "volumeName": "all"}
+    named = {"metadata": {"name": "all"}}
+    await bed.client.create("persistentvolumes", named | {"spec": volume})
+    await bed.client.create("persistentvolumeclaims", named | {"spec": claim}, hub.namespace)
+    shared = {"name": "all", "persistentVolumeClaim": {"claimName": "all"}}
+    home = {"name": "home", "persistentVolumeClaim": {"claimName": "claim-{user_server}"}}
+    ada, bob = await asyncio.gather(
+        *(bed.student(hub, name=name, volumes=[shared, home]) for name in ("ada", "bob"))
+    )
+    assert (await ada.spawn("gpu", pvc_name="archive")).succeeded
+    no_home = {"volumes": [shared], "volume_mounts": [], "storage_pvc_ensure": False}
+    guest = await bed.student(hub, name="guest", **no_home)
+    warning = {"kind": "Pod", "namespace": hub.namespace, "name": bob.pod()["metadata"]["name"]}
+    event = {"involvedObject": warning, "type": "Warning", "reason": "Failed", "message": "oops"}
+    await bed.client.create("events", named | event, hub.namespace)
+
+    told = (await command("explain", "ada")).stdout
+    data = (await command("explain", "ada", "-o", "json")).data
+    refused = await command("release", "ada", "--yes", code=1)
+
+    assert told.splitlines()[1].startswith(f"├── claim {hub.namespace}/{ada.claim}")
+    assert "also mounts, with no problem: all" in told
+    assert not re.search("bob|guest|oops", told + str(data) + refused.stderr)
+    assert [item["claim"] for item in data["items"]] == [ada.claim, "archive"]
+    assert data["shared_claims"] == ["all"] and "/all" not in refused.stderr
+    (item,) = (await command("explain", guest.name, "-o", "json")).items
+    assert [pod["name"] for pod in item["pods"]] == ["jupyter-guest"]
+    assert "name it: pvc/all" in (await command("release", "guest", "--yes", code=1)).stderr
+    assert "oops" in (await command("explain", "pvc/all")).stdout
+
+
+async def test_explain_of_a_user_lists_no_pvs_and_no_nodes(bed, hub, command, arrange):
+    (student,) = await arrange((s.stuck_unmount,))
+    position = bed.control_plane.audit_position()
+
+    quick = (await command("explain", student.name, "-o", "json")).items
+
+    listed = {r["objectRef"]["resource"] for r in hub.requests(position) if r["verb"] == "list"}
+    assert "volumeattachments" in listed and not listed & {"persistentvolumes", "nodes"}
+    assert quick == (await command("explain", f"pvc/{student.claim}", "-o", "json")).items
 
 
 async def test_explain_tells_why_a_server_does_not_start_and_later_why_it_did_not(

@@ -126,8 +126,10 @@ async def test_advice_for_a_hub_whose_config_overrides_the_chart_keeps_the_relea
     await site.upgrade(PRODUCTION)
     hub = await site.start_hub("c.VAGuard.mode = 'repair'")
 
+    line = await hub.until_it_logs("missing-rights")
+    assert "Your hub's config overrides the chart" in line and "kubectl apply" not in line
     await site.doctor(until_it_says="in mode repair")
-    told = await site.shell(f"va-guard doctor -n {site.namespace}", check=False)
+    told = await site.shell(json.loads(line.rpartition(" run=")[2]), check=False)
     assert told.returncode == 1 and "Remove VAGuard.mode from the hub's config" in told.stdout
     (problem,) = (item for item in await site.doctor() if item["level"] == "problem")
     assert "mode is repair in the hub, and pin in the chart" in problem["text"]

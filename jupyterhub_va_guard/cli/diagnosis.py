@@ -20,7 +20,7 @@ from .target import usual_pod_name
 
 
 @dataclass(frozen=True, order=True)
-class Happening:
+class Event:
     time: datetime
     about: str
     reason: str
@@ -38,14 +38,14 @@ class Happening:
 
 
 @dataclass(frozen=True)
-class Story:
+class Diagnosis:
     obstacles: dict[Pod, Obstacle]
-    """For the pods that are waiting now."""
-    happenings: list[Happening] | None
+    """What holds up each pod that is waiting now."""
+    events: list[Event] | None
     """Oldest first. None if the Events may not be read."""
 
 
-async def story_of(entry: Entry, cache: Cache) -> Story:
+async def diagnose(entry: Entry, cache: Cache) -> Diagnosis:
     session, claim = entry.hub.session, entry.claim
     subjects = {("Pod", pod.name) for pod in entry.pods}
     subjects |= {("Pod", usual_pod_name(claim)), ("PersistentVolumeClaim", claim.name)}
@@ -54,9 +54,9 @@ async def story_of(entry: Entry, cache: Cache) -> Story:
     events = None if lists is None else [event for each in lists for event in each]
     waiting = [pod for pod in entry.pods if not pod.running]
     found = await together(_obstacle(pod, entry, cache, events) for pod in waiting)
-    return Story(
+    return Diagnosis(
         {pod: obstacle for pod, obstacle in zip(waiting, found, strict=True) if obstacle},
-        None if events is None else sorted(map(_happening, filter(_is_notable, events))),
+        None if events is None else sorted(map(_event, filter(_is_notable, events))),
     )
 
 
@@ -73,9 +73,9 @@ def _is_notable(event: Json) -> bool:
     return is_ours or (event.get("type") == "Warning" and not is_routine)
 
 
-def _happening(event: Json) -> Happening:
+def _event(event: Json) -> Event:
     subject = event["involvedObject"]
-    return Happening(
+    return Event(
         last_written(event),
         f"{'pod' if subject['kind'] == 'Pod' else 'pvc'}/{subject['name']}",
         event.get("reason", ""),
@@ -101,7 +101,7 @@ async def _obstacle(
     for volume in (volume for volume in volumes if volume.can_block_a_spawn):
         nodes = [attachment.node for attachment in cache.attachments_of[volume.name]]
         if nodes and start.node not in nodes:
-            return Obstacle(Reason.STILL_ATTACHED, f"its volume has yet to leave {nodes[0]}")
+            return Obstacle(Reason.STILL_ATTACHED, f"its volume is still attached to {nodes[0]}")
     own = None if events is None else [read_item(event, parse.pod_event) for event in events]
     found = starts.obstacle(start, here, [volume.name for volume in volumes], own)
     return found and Obstacle(found.reason, found.quote and quotable(found.quote))
