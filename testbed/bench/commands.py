@@ -44,7 +44,7 @@ async def measure():
                 assert result.returncode == code and text in printed, printed[-2000:]
             return monotonic() - began
 
-        rows, ratios, loaded = {line: [] for line, *_ in _COMMANDS}, [], 0
+        rows, ratios, loaded = {line: [] for line, *_ in _COMMANDS}, {}, 0
         for size in SIZES:
             await add_attachments(bed.client, range(loaded, size))
             await add_claims(bed.client, namespace, range(loaded, size))
@@ -54,9 +54,13 @@ async def measure():
                     kubectl[key] = median([await seconds("kubectl", theirs) for _ in range(RUNS)])
                 ours = median([await seconds("va-guard", [line], code, text) for _ in range(RUNS)])
                 rows[line] += [f"{ours:.2f}", f"{kubectl[key]:.2f}" if theirs else "-"]
-                ratios += [ours / kubectl[key]] if line == "status" else []
+                ratios[line] = ours / kubectl[key] if theirs else None
         header = [f"{who}, {size:,} claims" for size in SIZES for who in ("va-guard", "kubectl")]
         title = f"Seconds a command, the median of {RUNS}"
         table(title, ["Command", *header], [[f"`{line}`", *row] for line, row in rows.items()])
         print()
-        target("in the large hub, status takes at most twice as long as kubectl", ratios[-1] <= 2)
+        target(
+            "in the large hub, status takes at most twice as long as kubectl", ratios["status"] <= 2
+        )
+        for line in ("explain user-7", "release user-7"):
+            target(f"in the large hub, {line} takes no longer than kubectl", ratios[line] <= 1)

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from testbed import situations as s
+from testbed.events import Recorder, reference
 from testbed.hub import SPAWNER
 from testbed.processes import until
 from testbed.simulated_node import DEVICE_NOT_FOUND
@@ -213,9 +214,8 @@ async def test_explain_and_release_of_a_user_leave_out_a_folder_that_everyone_mo
     assert (await ada.spawn("gpu", pvc_name="archive")).succeeded
     no_home = {"volumes": [shared], "volume_mounts": [], "storage_pvc_ensure": False}
     guest = await bed.student(hub, name="guest", **no_home)
-    warning = {"kind": "Pod", "namespace": hub.namespace, "name": bob.pod()["metadata"]["name"]}
-    event = {"involvedObject": warning, "type": "Warning", "reason": "Failed", "message": "oops"}
-    await bed.client.create("events", named | event, hub.namespace)
+    bobs_pod = reference("Pod", bob.pod()["metadata"])
+    await Recorder(bed.client, "kubelet").record(bobs_pod, "Warning", "Failed", "oops")
 
     told = (await command("explain", "ada")).stdout
     data = (await command("explain", "ada", "-o", "json")).data
