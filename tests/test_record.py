@@ -52,6 +52,11 @@ def test_format_1_opens_whole_and_is_written_the_same():
     ]
 
 
+def test_an_entry_comes_back_as_it_was_given():
+    entry = volume("a", 0, 0, server="", held_seconds=0, quote="\n\u2028\udc80")
+    assert list(stored([entry]).incidents) == [entry]
+
+
 def test_fields_and_reasons_of_a_later_version_survive_a_rollback():
     later = SAMPLE.replace(b'"cause":"node-off"', b'"cause":"flood","depth":[3]')
 

@@ -117,7 +117,8 @@ def forgetting(incident: Incident) -> Incident:
 
 def _line(incident: Incident) -> bytes:
     values = incident.as_json()
-    given = {name: values[name] for name in FIELDS if values[name] or values[name] == ""}
+    is_default = {"actions": not incident.actions, "user_deleted": not incident.user_deleted}
+    given = {k: values[k] for k in FIELDS if values[k] is not None and not is_default.get(k)}
     return json.dumps(given, separators=(",", ":")).encode()
 
 
