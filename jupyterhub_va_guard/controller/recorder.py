@@ -1,7 +1,7 @@
 """Keeps a ledger's changes in the cluster, a batch at a time, and reads the sweep's part."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -29,7 +29,7 @@ class Recorder:
     """Only the hub knows when a user is deleted, so only the hub's record holds names."""
 
     def __init__(self, parts: "Assembly", name: str) -> None:
-        self.existing_users: Callable[[Set[str]], Set[str]] = lambda names: names
+        self.existing_users: Callable[[set[str]], set[str]] = lambda names: names
         """Which of these names the hub still has."""
         self._parts, self._name = parts, name
         self._ledger, self._namespace = parts.reports.ledger, parts.cache.scope.namespace
