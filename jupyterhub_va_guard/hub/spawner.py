@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jupyterhub.spawner import Spawner
@@ -14,6 +14,8 @@ from traitlets.config import Config
 
 from ..controller.queue import now
 from ..kube import parse
+from ..pages.install import install_pages
+from ..pages.source import Source
 from ..rules.for_admins import log_line
 from . import metrics, private
 from .guard import Guard
@@ -138,13 +140,17 @@ def _guard_for(spawner_class: type, config: Config, log: logging.Logger) -> Guar
     if loop not in _guards:
         _guards[loop] = None
         try:
-            _guards[loop] = Guard(private.settings_of(spawner_class, config), log)
+            guard = _guards[loop] = Guard(private.settings_of(spawner_class, config), log)
+            shown: Source | str = guard
         except Exception as error:
             # Raising here would make a restarted hub give up every running server.
             is_option = isinstance(error, TraitError)
             metrics.CONTROLLER.errors.labels("options" if is_option else "startup").inc()
             line = log_line("off", error=error, effect="servers start as with KubeSpawner")
             log.error("%s", line, exc_info=not isinstance(error, TraitError | private.Unexpected))
+            shown = str(error)
+        if hub := private.the_hub():
+            install_pages(hub, partial(private.running_spawners, hub), shown)
     return _guards[loop]
 
 
