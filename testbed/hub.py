@@ -5,7 +5,7 @@ import json
 import secrets
 import sqlite3
 import sys
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 from time import monotonic
 from urllib.parse import quote
@@ -22,6 +22,15 @@ IMAGE = "localhost/testbed/server:1"
 PLAIN = ""
 SPAWNER = (ROOT / "examples/jupyterhub_config.py").read_text()
 HOOKS = (ROOT / "examples/jupyterhub_config_hooks.py").read_text()
+SCHOOL = """
+c.JupyterHub.load_roles[0]["users"] = ["admin"]
+c.JupyterHub.load_groups = {"class": {"users": []}}
+of_the_class = [f"{s}!group=class" for s in ("list:users", "admin:servers", "access:servers")]
+c.JupyterHub.load_roles += [
+    {"name": "teacher", "users": ["teacher"], "scopes": ["admin-ui", *of_the_class]}
+]
+"""
+"""Config for the users `admin` and `teacher`, whose role covers the group `class` alone."""
 _PASSING_TASKS = ("GuardedSpawn.", "Seams.", "KubeSpawner.")
 
 
@@ -155,6 +164,23 @@ class Hub:
         async with self.session.request(method, f"/hub/api{path}", json=body) as response:
             text = await response.text()
             return response.status, json.loads(text) if text.startswith(("{", "[")) else text
+
+    @asynccontextmanager
+    async def logged_in(self, user):
+        """A session with that user's cookies."""
+        jar = aiohttp.CookieJar(unsafe=True)  # which takes cookies from an IP address
+        async with aiohttp.ClientSession(self.url, cookie_jar=jar) as session:
+            async with session.get("/hub/login") as response:
+                form = {"username": user, "password": "x", "_xsrf": response.cookies["_xsrf"].value}
+            async with session.post("/hub/login", data=form, allow_redirects=False) as response:
+                assert response.status == 302, await response.text()
+            yield session
+
+    async def page_of(self, user, path):
+        """The HTML of /hub/PATH."""
+        async with self.logged_in(user) as session, session.get(f"/hub/{path}") as response:
+            assert response.status == 200, await response.text()
+            return await response.text()
 
     async def add_users(self, *names):
         status, answer = await self.api("POST", "/users", {"usernames": names})

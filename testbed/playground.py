@@ -1,40 +1,92 @@
-"""`make playground`: a guarded hub to open in a browser, with users whose volumes are stuck."""
+"""`make playground`: a guarded hub to open in a browser, with a few troubles under way."""
 
+import argparse
 import asyncio
+import shutil
 
 from . import situations as s
 from .bed import Bed
-from .processes import main
+from .hub import SCHOOL, SPAWNER
+from .processes import main, until
 from .programs import BIN
+from .roommates import roommates
 from .truth import EBS, RBD
 
-USERS = {
-    "pinned": (s.stuck_unmount, EBS, "starts on the node where the volume is stuck"),
-    "refused": (s.stuck_unmount_on_full_node, EBS, "waits: the disk is mounted on a full node"),
-    "shared": (s.open_in_viewer_on_full_node, EBS, "waits until you delete the viewer's pod"),
-    "stranded": (s.node_cut_off, RBD, "waits for a node that is cut off and still writing"),
+CONFIG = SPAWNER + SCHOOL + 'c.VAGuard.contact = "the help desk (help@school.example)"'
+STORIES = {
+    "admin": "sees everyone, under Volumes",
+    "teacher": "sees the group `class` alone: ada, dee and eve",
+    "ada": "is locked out: the node is cut off, and may still be writing",
+    "bob": "has a server on that node, which the hub shows as running",
+    "cy": "starts on the node where the volume is stuck",
+    "dee": "could not start a second server beside the first",
+    "eve": "waits: the storage system cannot detach the volume",
+    "fay": "was saved: the guard freed the volume from a node that was switched off",
 }
 
 
-async def playground():
+async def arrange(bed):
+    """The hub, once each story has come about."""
+    hub = await bed.start_hub(CONFIG, namespace=await bed.new_namespace("jhub"))
+    for name in ("worker-1", "worker-2"):
+        await bed.cluster.add_node(name)
+
+    async def lost_node():
+        ada, _ = await roommates(bed, hub, {"ada": RBD, "bob": RBD})
+        await bed.cluster.add_node(f"{ada.zone}-b", ada.zone)
+        await s.node_cut_off(ada)
+
+    async def stuck_unmount():
+        await s.stuck_unmount(await bed.student(hub, EBS, "cy"))
+
+    async def second_server():
+        dee = await bed.student(hub, EBS, "dee")
+        await dee.a.fill()
+        await dee.spawn("gpu", start_timeout=20)
+
+    async def failing_detach():
+        eve = await bed.student(hub, EBS, "eve")
+        await s.detach_failing(eve)
+        await eve.begin_spawn()
+
+    async def rescue():
+        fay = await bed.student(hub, EBS, "fay")
+        await s.node_powered_off(fay)
+        await fay.spawn()
+
+    async def shows_every_trouble():
+        return len((await hub.api("GET", "/va-guard"))[1]["now"] or ()) == 4
+
+    await asyncio.gather(lost_node(), stuck_unmount(), second_server(), failing_detach(), rescue())
+    await hub.api("POST", "/groups/class/users", {"users": ["ada", "dee", "eve"]})
+    await until(shows_every_trouble, "the hub's page to show every trouble")
+    return hub
+
+
+async def playground(screenshot):
     async with Bed() as bed:
-        hub = await bed.start_hub(namespace=await bed.new_namespace("jhub"))
-        for name in ("worker-1", "worker-2"):
-            await bed.cluster.add_node(name)
-
-        async def arrange(name, situation, driver, _):
-            await situation(await bed.student(hub, driver, name))
-
-        print("Getting some volumes stuck...", flush=True)
-        await asyncio.gather(*(arrange(name, *how) for name, how in USERS.items()))
-        print(f"\nThe hub is at {hub.url}/ and takes any name and password. Try these names:")
-        for name, (*_, story) in USERS.items():
-            print(f"  {name:9} {story}")
+        print("Getting some volumes stuck, which takes about a minute...", flush=True)
+        hub = await arrange(bed)
+        if screenshot:
+            return await _photograph(hub, screenshot)
+        print(f"\nOpen {hub.url}/hub/va-guard as admin. Any password will do. The users:")
+        for name, story in STORIES.items():
+            print(f"  {name:8} {story}")
         print(f"\nexport KUBECONFIG={bed.control_plane.kubeconfig} PATH={BIN}:$PATH")
         print(f"The namespace is jhub, and the hub's log is {hub.process.log}")
         print("Ctrl-C ends it all.", flush=True)
         await asyncio.Future()
 
 
+async def _photograph(hub, file):
+    from .browser import open_browser  # the playground itself needs no browser
+
+    async with open_browser(shutil.which("chromium")) as browser:
+        page = await browser.logged_in(hub, "admin", "va-guard", width=1200)
+        await page.screenshot(path=file, full_page=True)
+
+
 if __name__ == "__main__":
-    main(playground())
+    parser = argparse.ArgumentParser(prog="make playground ARGS=")
+    parser.add_argument("--screenshot", metavar="FILE", help="save the admin's page, and end")
+    main(playground(parser.parse_args().screenshot))

@@ -8,6 +8,7 @@ from pathlib import Path
 from testbed import situations as s
 from testbed.hub import SPAWNER
 from testbed.processes import until
+from testbed.roommates import roommates
 from testbed.truth import EBS, NFS, RBD
 
 HUBS, SWEEPS, KEY = "va-guard-history-hub", "va-guard-history-sweep", "incidents.jsonl.gz"
@@ -195,26 +196,23 @@ async def test_record_outlives_the_hub_and_forgets_a_deleted_user(bed, own_hub):
     await va_guard(bed, hub, "history", "--since=2w")
     bob.a.power_off()
     await va_guard(bed, hub, "release", "bob", "--yes")
+    assert (await hub.api("DELETE", f"/users/{ada.name}"))[0] == 204
     answer = await hub.until_recorded(
-        lambda items: "open" not in [e["outcome"] for e in items],
-        "the release",
+        lambda items: ada.name not in str(items) and "open" not in [e["outcome"] for e in items],
+        "lost the deleted user's name",
     )
 
-    assert len(answer["items"]) == 4
+    assert "ada" not in await text_of(bed, hub) and len(answer["items"]) == 4
     (released,) = of(bob, answer["items"], "volume")
     assert (released["cause"], released["actions"]) == ("may-be-writing", ["release"])
+    assert "<deleted>" in (await va_guard(bed, hub, "history")).stdout
 
 
 async def test_a_lost_node_makes_a_few_writes_and_a_stopping_hub_its_last(bed, own_hub):
     hub = await own_hub()
-    students = [await bed.new_student(hub) for _ in range(20)]
-    zone = students[0].zone
-    node = await bed.cluster.add_node(f"{zone}-a", zone)
-    bed.cluster.homes.update({student.name: (EBS, zone) for student in students})
-    spawns = await asyncio.gather(*(student.spawn() for student in students))
-    assert all(spawn.succeeded for spawn in spawns)
+    first, *_ = await roommates(bed, hub, {f"user-{number}": EBS for number in range(20)})
 
-    await node.shut_down()
+    await first.a.shut_down()
     await until(lambda: len(hub.guard_lines("outcome=detached")) == 20, "every volume to be free")
     await hub.shut_down()
 

@@ -1,10 +1,9 @@
 """The spawn page in a real browser."""
 
-import os
-
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from testbed import situations as s
+from testbed.browser import open_browser, photograph
 
 MARKUP = '<img src=x onerror="document.title=1337"><b id="injected">50%s</b>'
 
@@ -15,22 +14,16 @@ async def test_page_shows_a_pin_a_wait_and_a_failure_as_text(bed, own_hub, need)
     student = await bed.student(hub, name="ada")
     await s.stuck_unmount(student)
 
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        page = await browser.new_page(viewport={"width": 900, "height": 420})
+    async with open_browser(chromium) as browser:
+        student.a.starts_pods = False
+        page = await browser.logged_in(hub, "ada", "spawn", width=900, height=420)
         headline = page.locator("#progress-message")
 
         async def shows(locator, text, picture):
-            await expect(locator).to_contain_text(text, timeout=60_000)
+            await expect(locator).to_contain_text(text)
             assert await page.locator("#injected, img[src=x]").count() == 0
-            if folder := os.environ.get("SCREENSHOTS"):
-                await page.screenshot(path=f"{folder}/{picture}.png")
+            await photograph(page, picture)
 
-        student.a.starts_pods = False
-        await page.goto(f"{hub.url}/hub/login")
-        await page.fill("#username_input", "ada")
-        await page.fill("#password_input", "anything")
-        await page.click("#login_submit")
         await shows(page.locator("#progress-log"), "so your server is starting there", "pin")
         student.a.starts_pods = True
         await page.wait_for_url("**/user/ada/**")
@@ -48,4 +41,3 @@ async def test_page_shows_a_pin_a_wait_and_a_failure_as_text(bed, own_hub, need)
         await page.reload()
         await shows(page.locator("body"), MARKUP, "reloaded")
         assert "Relaunch Server" in await page.inner_text("body")
-        await browser.close()

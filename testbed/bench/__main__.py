@@ -1,13 +1,14 @@
 import argparse
 
 from ..processes import main
-from . import commands, cull, policies, scale, waves
+from . import commands, cull, page, policies, scale, waves
 
 PARTS = {
     "waves": lambda: waves.measure(args.users, args.apart),
     "scale": scale.measure,
     "cull": cull.measure,
     "commands": commands.measure,
+    "page": page.measure,
     "policies": policies.measure,
 }
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
