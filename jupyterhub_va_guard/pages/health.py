@@ -30,7 +30,8 @@ def health(source: Source) -> Health:
     parts, missing = source.parts, []
     sees = parts.feed.is_healthy and parts.controller.has_seen_all.is_set()
     if rights := source.missing_rights.missing:
-        missing.append(Lack(f"It lacks these rights: {rights}.", source.missing_rights.command))
+        what = f"The guard lacks these rights: {rights}. {source.missing_rights.advice}"
+        missing.append(Lack(what, source.missing_rights.command))
     if parts.mode is Mode.PIN and not parts.controller.repairs_happen(parts.cache.scope.namespace):
         missing.append(Lack("No sweep is running, so stuck files are not freed."))
     for name, problem in parts.reports.ledger.problems.items():
