@@ -207,6 +207,7 @@ async def test_json_goes_by_scopes_agrees_with_history_and_asks_kubernetes_nothi
         assert response.status == 403
     assert (await hub.api("POST", "/va-guard"))[0] == 405
 
+    assert "cannot open the files" in await hub.page_of("unmountable", "home")
     unmountable.a.mount_error = unmountable.b.mount_error = None
     assert (await unmountable.spawn()).succeeded
     assert "unmountable" not in states((await data(hub))[1])

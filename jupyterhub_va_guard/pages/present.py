@@ -63,6 +63,9 @@ def troubles(source: Source, users: Users, covers: Covers) -> list[Trouble] | No
     if not (parts.feed.is_healthy and parts.controller.has_seen_all.is_set()):
         return None
     found = list(_Search(source, covers).run())
+    failed = {each.user for each in found if each.user and each.state is State.FAILED}
+    deleted = failed - users.existing(failed)
+    found = [each for each in found if each.case or each.user not in deleted]
     on_lost_nodes = [each for each in found if each.state is State.SHOWN_AS_RUNNING]
     active = users.active_servers({each.user for each in on_lost_nodes if each.user})
     # A stop leaves the pod's object on a silent node, so only the hub knows what it shows.
@@ -92,12 +95,11 @@ class _Search:
                 other = self._stuck.setdefault((claim.namespace, claim.name), status)
                 if status.decision.needs_an_admin > other.decision.needs_an_admin:
                     self._stuck[claim.namespace, claim.name] = status
-        under_way = self._spawns.under_way
-        for account in under_way.values():
+        for account in self._spawns.under_way.values():
             if account.is_waiting and self._covers(account.user, account.server):
                 yield from self._noted(self._waiting(account))
         for failure in self._spawns.recent_failures():
-            is_starting_again = (failure.user, failure.server) in under_way
+            is_starting_again = (failure.user, failure.server) in self._starting
             if not is_starting_again and self._covers(failure.user, failure.server):
                 yield from self._noted(self._failed(failure))
         for key, status in self._stuck.items():
