@@ -57,8 +57,8 @@ async def test_pin_that_keeps_failing_is_undone_and_not_tried_by_the_next_spawn(
     )
 
 
-async def test_volume_that_cannot_leave_gets_a_second_pin(bed, hub):
-    student = await bed.student(hub)
+async def test_volume_that_cannot_leave_gets_a_second_pin(bed, shared_hub):
+    student = await bed.student(await shared_hub(SPAWNER + IMPATIENT))
     student.a.mount_error = DEVICE_NOT_FOUND
     await s.stuck_unmount(student)
     spawn = await student.begin_spawn()

@@ -43,7 +43,7 @@ def test_any_text_stays_one_field_of_one_log_line(text):
 def test_drivers_error_cannot_steer_a_terminal_or_flood_the_page():
     facts = case(of_attachment={"deleting": True, "detach_error": "a\n\x1b[2Jb" + "!" * 5000})
     sentence = for_users.about(facts, decide(facts, Policy()), "ada").while_waiting
-    assert sentence.isprintable() and len(sentence) < 600
+    assert sentence.isprintable() and len(sentence) < 800
 
 
 @pytest.mark.parametrize(

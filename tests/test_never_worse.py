@@ -48,6 +48,7 @@ async def test_healthy_spawn_is_the_same_as_kubespawners(bed, own_hub, entry_poi
         spawn = await student.spawn()
         pod = student.pod()
         for container in pod["spec"]["containers"]:
+            del container["terminationMessagePolicy"]
             container["env"] = [
                 e for e in container["env"] if not re.search("TOKEN|COURSE", e["name"])
             ]
@@ -304,7 +305,8 @@ async def test_pin_is_withdrawn_even_if_the_api_then_fails_the_guard(bed, own_hu
 
 
 BUGS = """
-from jupyterhub_va_guard.hub import follower, placement
+from jupyterhub_va_guard.rules import placement
+from jupyterhub_va_guard.rules.spawn import placing
 from jupyterhub_va_guard.kube import parse
 
 def with_bug(owner, name):
@@ -315,7 +317,7 @@ def with_bug(owner, name):
         return works(*args, **kwargs)
     setattr(owner, name, fails_on_request)
 
-with_bug(follower, "decide")
+with_bug(placing, "decide")
 with_bug(placement, "deepcopy")
 with_bug(parse, "start")
 """
@@ -620,7 +622,8 @@ async def test_every_open_page_gets_the_reason_even_without_kubespawners_events(
 
 async def test_reason_stays_the_latest_message_after_kubespawners_events(bed, hub):
     student = await bed.student(hub)
-    await s.open_in_viewer_on_full_node(student)
+    await student.a.cordon()
+    await s.open_in_viewer(student)
 
     spawn = await student.begin_spawn()
     await spawn.until_it_says("Multi-Attach")

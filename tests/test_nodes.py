@@ -23,6 +23,9 @@ GIVE_UP = 27
 # Time to find a pin failing, and for both kubelets to report.
 MOVE_SECONDS = 60
 STOP_SECONDS = 20
+READ_ONLY_HOME = {
+    "volume_mounts": [{"name": "home", "mountPath": "/home/jovyan", "readOnly": True}]
+}
 
 
 @pytest.fixture
@@ -149,6 +152,15 @@ async def test_old_pod_stays_on_a_cut_off_node_whose_disk_nothing_fences(bed, hu
     assert student.pod()["metadata"]["uid"] == old
 
 
+async def test_server_that_cannot_write_to_its_home_fails_with_that_cause(bed, hub):
+    student = await bed.student(hub)
+    await s.clean_stop(student)
+
+    spawn = await student.spawn(start_timeout=MOVE_SECONDS, **READ_ONLY_HOME)
+
+    assert "read-only" in spawn.failure and student.log("reason=home-read-only")
+
+
 # The verdict on disks can fail
 
 
@@ -207,6 +219,26 @@ async def test_sick_node_stays_ready_and_tells_only_in_events(
     assert student.a.is_ready and student.disk.entry in student.a.volumes_in_use
     (container,) = student.pod()["status"]["containerStatuses"]
     assert container["state"]["waiting"]["reason"] == "ContainerCreating"
+
+
+async def test_crashed_containers_last_output_is_in_its_status_only_on_request(bed, plain_hub):
+    async def last_output(policy):
+        student = await bed.student(plain_hub)
+        await s.clean_stop(student)
+        config = {"terminationMessagePolicy": policy}
+        await student.begin_spawn(extra_container_config=config, **READ_ONLY_HOME)
+
+        def last_ending():
+            containers = (student.pod() or {}).get("status", {}).get("containerStatuses")
+            return containers and containers[0].get("lastState", {}).get("terminated")
+
+        ending = await until(last_ending, "a crash and a restart")
+        assert ending["exitCode"] and student.pod()["status"]["phase"] == "Running"
+        return ending.get("message", "")
+
+    asked, unasked = await asyncio.gather(last_output("FallbackToLogsOnError"), last_output("File"))
+
+    assert "Read-only file system" in asked and not unasked
 
 
 async def test_booting_machine_renews_its_lease_and_mounts_before_it_is_ready(bed, plain_hub):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyterhub_va_guard.hub.placement import Placement
 from jupyterhub_va_guard.kube import parse
+from jupyterhub_va_guard.rules.placement import Placement
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 NODES = [{"metadata.name": name, "zone": zone} for name in "abc" for zone in "xy"]
@@ -67,16 +67,15 @@ def test_pin_narrows_the_choice_to_that_node_and_changes_nothing_else(affinity):
     assert pinned["nodeAffinity"].get("preferred") == preferred
 
 
-@given(affinities, st.booleans())
-def test_avoiding_nodes_rules_them_out_only_if_it_is_strict(affinity, strictly):
-    placed = Placement(None, frozenset("ab"), strictly).affinity(affinity)
+@given(affinities)
+def test_avoiding_nodes_rules_them_out(affinity):
+    placed = Placement(None, frozenset("ab")).affinity(affinity)
 
     for node in NODES:
-        is_left = node["metadata.name"] == "c" or not strictly
-        assert allows(placed, node) == (allows(affinity, node) and is_left)
+        assert allows(placed, node) == (allows(affinity, node) and node["metadata.name"] == "c")
 
 
-def unschedulable(message="0/2 nodes are available", reason="Unschedulable"):
+def unschedulable(message="0/2 nodes are available: 1 Insufficient cpu.", reason="Unschedulable"):
     return {"conditions": [{"type": "PodScheduled", "reason": reason, "message": message}]}
 
 
@@ -88,7 +87,14 @@ def unschedulable(message="0/2 nodes are available", reason="Unschedulable"):
         (unschedulable(), True),
         (unschedulable() | {"nominatedNodeName": "a"}, False),
         (unschedulable(reason="SchedulingGated"), False),
-        (unschedulable("pod has unbound immediate PersistentVolumeClaims."), False),
+        (unschedulable("0/2 nodes are available: waiting for ephemeral volume controller"), False),
+        (unschedulable("running PreBind plugin: timed out", "SchedulerError"), False),
+        (
+            unschedulable(
+                "0/2 nodes are available: pod has unbound immediate PersistentVolumeClaims."
+            ),
+            False,
+        ),
     ],
 )
 def test_verdict_on_a_pinned_pod(status, expected):

@@ -1,5 +1,7 @@
 """From API objects and options to facts, with no cluster."""
 
+import sys
+
 import pytest
 from traitlets import TraitError
 from traitlets.config import Config
@@ -116,3 +118,15 @@ def test_other_sections_are_left_alone():
         "CourseGuard": {"timeout": 1},
     }
     assert VAGuard(config=Config(config)).mode == "repair"
+
+
+def test_texts_of_objects_that_came_and_went_are_not_kept():
+    def churn(numbers):
+        for number in numbers:
+            metadata = METADATA | {"name": f"node-{number}", "resourceVersion": "1"}
+            parse.node({"metadata": metadata, "status": {"volumesInUse": [f"entry-{number}"]}})
+        return sys.getallocatedblocks()
+
+    before = churn(range(5000))
+
+    assert churn(range(5000, 15000)) - before < 1000

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from cases import ATTACHED_AT, attachment
 
-from jupyterhub_va_guard.rules.starts import PodEvent, Start, node_named_in, obstacle
+from jupyterhub_va_guard.rules.starts import Event, Start, node_named_in, obstacle
 
 BOUND, ATTACHED = Start("pod", "a"), [attachment()]
 MOUNT = 'MountVolume.MountDevice failed for volume "pv-1" : rpc error: code = '
@@ -16,11 +16,15 @@ SECRET = 'MountVolume.SetUp failed for volume "config" : secret "x" not found'
 
 def event(message, first, last, reason="FailedMount", pod="pod"):
     first, last = (ATTACHED_AT + timedelta(seconds=at) for at in (first, last))
-    return PodEvent(message, pod, reason, message, first, last)
+    return Event(message, pod, reason, message, first, last)
 
 
 def attaching(error=None):
     return [attachment(attached=False, attach_error=error)]
+
+
+def crashed(output):
+    return Start("pod", "a", pending=False, last_output=output, claim_mounts=("/home/jovyan",))
 
 
 TABLE = {
@@ -31,14 +35,14 @@ TABLE = {
         [event(BROKEN + "2", 9, 9), event(BROKEN, 0, 0)],
         ("mount-failing", 9),
     ),
-    "timeouts are slowness": (BOUND, ATTACHED, [event(SLOW, 0, 600)], ("mounting", None)),
+    "timeouts are slowness": (BOUND, ATTACHED, [event(SLOW, 0, 600)], ("mounting", 600)),
     "failed, and now at work": (
         BOUND,
         ATTACHED,
         [event(BROKEN, 0, 8), event(BUSY, 130, 500)],
-        ("mounting", None),
+        ("mounting", 370),
     ),
-    "an earlier pod's": (BOUND, ATTACHED, [event(BROKEN, 0, 99, pod="old")], ("mounting", None)),
+    "an earlier pod's": (BOUND, ATTACHED, [event(BROKEN, 0, 99, pod="old")], ("mounting", 0)),
     "late, and over": (
         BOUND,
         ATTACHED,
@@ -51,7 +55,64 @@ TABLE = {
         [event(BROKEN, 0, 99)],
         None,
     ),
-    "a missing Secret": (BOUND, ATTACHED, [event(SECRET, 0, 99)], None),
+    "a missing Secret": (BOUND, ATTACHED, [event(SECRET, 0, 99)], ("container-failing", 99)),
+    "a warning that nobody knows": (
+        BOUND,
+        ATTACHED,
+        [event("?", 0, 9, "New")],
+        ("container-failing", 9),
+    ),
+    "a harmless warning": (
+        BOUND,
+        ATTACHED,
+        [event("dns", 0, 99, "DNSConfigForming")],
+        ("mounting", 0),
+    ),
+    "an error that has ended hides no later one": (
+        BOUND,
+        ATTACHED,
+        [event("cni", 0, 20, "NetworkNotReady"), event(BROKEN, 22, 30)],
+        ("mount-failing", 8),
+    ),
+    "nor an attach error": (
+        BOUND,
+        attaching("code = Internal desc = x"),
+        [event("cni", 0, 20, "NetworkNotReady")],
+        ("attach-failing", 0),
+    ),
+    "a subPath, after the sandbox": (
+        Start(
+            "pod", "a", has_sandbox=True, container_error=("CreateContainerConfigError", "subPath")
+        ),
+        ATTACHED,
+        [event(BROKEN, 0, 3), event("subPath", 5, 17, "Failed")],
+        ("container-failing", 12),
+    ),
+    "a full home": (
+        crashed("OSError: [Errno 28] No space left on device: '/home/jovyan/x'"),
+        ATTACHED,
+        [],
+        ("home-full", 0),
+    ),
+    "a full database": (
+        crashed("sqlite3.OperationalError: database or disk is full"),
+        ATTACHED,
+        [],
+        ("home-full", 0),
+    ),
+    "a read-only home": (
+        crashed("mkdir: '/home/jovyan': Read-only file system"),
+        ATTACHED,
+        [],
+        ("home-read-only", 0),
+    ),
+    "a read-only image": (
+        crashed("mkdir: '/home/jovyan2/x': Read-only file system"),
+        ATTACHED,
+        [],
+        None,
+    ),
+    "another crash": (crashed("ImportError"), ATTACHED, [], None),
     "no Events to go by": (BOUND, ATTACHED, None, None),
     "no address": (
         BOUND,
@@ -59,14 +120,19 @@ TABLE = {
         [event(BROKEN, 0, 3), event("no IP", 4, 17, "FailedCreatePodSandBox")],
         ("sandbox-failing", 13),
     ),
-    "attach fails": (BOUND, attaching("code = Internal desc = x"), [], ("attach-failing", None)),
-    "attach is slow": (BOUND, attaching("code = DeadlineExceeded desc"), [], ("attaching", None)),
-    "bad image": (Start("pod", "a", pull_error="no"), ATTACHED, [], ("pull-failing", None)),
+    "attach fails": (BOUND, attaching("code = Internal desc = x"), [], ("attach-failing", 0)),
+    "attach is slow": (BOUND, attaching("code = DeadlineExceeded desc"), [], ("attaching", 0)),
+    "bad image": (
+        Start("pod", "a", container_error=("ErrImagePull", "no")),
+        ATTACHED,
+        [],
+        ("pull-failing", 0),
+    ),
     "wrong zone": (
         Start("pod", None, unschedulable="1 node(s) didn't match PersistentVolume's node affinity"),
         [],
         [],
-        ("unschedulable", None),
+        ("unschedulable", 0),
     ),
     "no room": (Start("pod", None, unschedulable="1 Insufficient ephemeral-storage"), [], [], None),
 }

@@ -91,7 +91,7 @@ async def test_nfs_volume_is_released_from_a_node_that_has_no_room(bed, hub, sit
     assert spawn.succeeded
     assert student.node() is student.b
     assert "Checking whether they can be moved safely" in spawn.guard_messages[0]
-    assert student.log("va-guard: withdraw")
+    assert bool(student.log("va-guard: withdraw")) is (situation is s.stuck_unmount_on_full_node)
     (line,) = student.log("va-guard: release")
     assert "rule=11" in line and "how=remove-in-use-entry" in line
     await student.until_event("VolumeReleased")
@@ -227,7 +227,7 @@ async def test_volume_of_a_deleted_node_is_released(bed, either_hub, driver):
     await student.until_event("VolumeRecovered")
     expected = {"VolumeReleased", "VolumeRecovered"}
     expected |= {"FinalizerDropped"} if driver.fails_without_vm else set()
-    assert {event["reason"] for event in await student.events()} == expected
+    assert {event["reason"] for event in await student.events()} - {"SpawnSaved"} == expected
     assert "administrator" not in " ".join(spawn.guard_messages)
 
 

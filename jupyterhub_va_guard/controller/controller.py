@@ -22,6 +22,7 @@ from ..rules.facts import (
 )
 from .cases import Cases
 from .hosts import Hosts
+from .memory import Memory
 from .queue import WorkQueue, now
 from .reports import Reports
 from .status import Status, shows_effect
@@ -33,6 +34,7 @@ class Controller:
     def __init__(self, cache: Cache, reader: Reader, policy: Policy, reports: Reports) -> None:
         self.cache, self.reports = cache, reports
         self.cases = Cases(cache, policy)
+        self.memory = Memory(cache)
         self.hosts = Hosts(cache, reader, self._wake_node, lambda e: reports.fault("repair", e))
         self.nodes = WorkQueue()
         self.repairs_happen: Callable[[str], bool] = lambda namespace: True
@@ -241,6 +243,8 @@ class Controller:
     ) -> None:
         for attachment in filter(None, (old, new)):
             self.wake(attachment.volume)
+        if old and old.attached and not (new and new.attached):
+            self.memory.saw_detach(old)
 
     def _on_claim(self, _: Key, old: Claim | None, new: Claim | None, __: bool) -> None:
         for claim in filter(None, (old, new)):
@@ -251,6 +255,8 @@ class Controller:
             for name in pod.claims:
                 claim = self.cache.claims.get((pod.namespace, name))
                 self.wake(claim.volume if claim else None)
+        if new:
+            self.memory.saw_pod(new)
         if old and (new is None or new.uid != old.uid):
             self.reports.pod_went(old)
         self._look_for_dead_servers(new.node if new else None)
@@ -279,4 +285,5 @@ class Controller:
     def _forget_what_is_over(self) -> None:
         self._freed_at = {v: at for v, at in self._freed_at.items() if self.was_just_freed(v)}
         self.hosts.forget_unused()
+        self.memory.forget_what_is_over()
         self.reports.forget_nodes_but({status.case.host.name for status in self.statuses()})

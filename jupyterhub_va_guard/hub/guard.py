@@ -22,7 +22,6 @@ from ..kube.api import Api, ApiError
 from ..kube.cache import Scope
 from ..kube.tasks import keep_running
 from ..rules.decision import Mode
-from ..rules.facts import Attachment
 from ..rules.for_admins import log_line
 from . import metrics, private
 from .options import VAGuard
@@ -66,22 +65,11 @@ class Guard:
         if self.mode is Mode.PIN:
             self.controller.repairs_happen = self._sweep.repairs_in
         self.missing_rights = MissingRights(parts)
-        self._failed_pins: dict[str, str] = {}
         self._task = asyncio.create_task(self._run(client), name="va-guard")
 
     @property
     def only_observes(self) -> bool:
         return self.mode is Mode.OBSERVE
-
-    def note_failed_pin(self, attachment: Attachment) -> None:
-        """A server could not start on its node. That holds for as long as the attachment does."""
-        alive = {
-            name: uid for name, uid in self._failed_pins.items() if self.cache.attachments.get(name)
-        }
-        self._failed_pins = alive | {attachment.name: attachment.uid}
-
-    def had_failed_pin(self, attachment: Attachment) -> bool:
-        return self._failed_pins.get(attachment.name) == attachment.uid
 
     @contextmanager
     def contained(self, stage: str, user: str | None = None) -> Iterator[None]:

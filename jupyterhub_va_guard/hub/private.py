@@ -11,6 +11,7 @@ import jupyterhub
 from jupyterhub.app import JupyterHub
 from jupyterhub.handlers.base import BaseHandler
 from jupyterhub.spawner import Spawner
+from jupyterhub.user import User
 from kubespawner import KubeSpawner
 from tornado.web import HTTPError
 from traitlets.config import Config, LoggingConfigurable
@@ -36,6 +37,7 @@ _EXPECTED: list[tuple[type, str, str | None, str]] = [
         "delete_namespaced_pod",
     ),
     (KubeSpawner, "_start_reflector", None, "first_load_future"),
+    (User, "_wait_up", None, "wait_up"),
     (JupyterHub, "initialize", None, "_start_future"),
     (BaseHandler, "spawn_single_user", None, "_spawn_future failure_count"),
 ]
@@ -43,6 +45,10 @@ _EXPECTED: list[tuple[type, str, str | None, str]] = [
 
 class Unexpected(Exception):
     """This version of KubeSpawner or JupyterHub is not built as the guard knows it."""
+
+
+class _LateAnswer(HTTPError, TimeoutError):
+    """The hub logs a traceback for any other error of its wait for a server's answer."""
 
 
 def check() -> None:
@@ -83,6 +89,10 @@ class Seams(KubeSpawner):  # type: ignore[misc]
     While the guard is off they pass everything through, whatever their parameters have become.
     """
 
+    va_overlooked: frozenset[str] = frozenset()
+    """The UIDs of pods that KubeSpawner is to take for gone, though its watch still has them."""
+    _va_hub_settings: dict[str, Any] | None = None
+
     def va_is_on(self) -> bool:
         raise NotImplementedError
 
@@ -93,21 +103,24 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         """The first place that sees the final pod without taking the admin's modify_pod_hook."""
         raise NotImplementedError
 
-    async def va_grace_for_deletion(self, seconds: int) -> int:
+    async def va_delete_pod(self, grace: int, delete: Callable[[int], Awaitable[bool]]) -> bool:
         raise NotImplementedError
 
-    def va_has_stopped_waiting(self) -> bool:
-        """Whether KubeSpawner is to take the pod for gone, though its object is still there."""
+    def va_spawn_has_ended(self) -> None:
         raise NotImplementedError
 
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
+        self._va_hub_settings = self.handler.settings if self.handler else None
         attempt = partial(super()._start, *args, **kwargs)
         return await (self.va_start(attempt) if self.va_is_on() else attempt())
 
-    async def va_start_again(self, attempt: Callable[[], Awaitable[str]], final_pod: Any) -> str:
+    async def va_start_again(
+        self, attempt: Callable[[], Awaitable[str]], final_pod: Any, has_claims: bool
+    ) -> str:
         """Profiles and the admin's hook made this pod once, and may not bear a second run."""
         kept = {name: getattr(self, name) for name in ("modify_pod_hook", "storage_pvc_ensure")}
-        self.modify_pod_hook, self.storage_pvc_ensure = None, False
+        self.modify_pod_hook = None
+        self.storage_pvc_ensure = kept["storage_pvc_ensure"] and not has_claims
         self.load_user_options = lambda: asyncio.sleep(0)
         last_event = self._last_event  # type: ignore[has-type]
 
@@ -123,6 +136,16 @@ class Seams(KubeSpawner):  # type: ignore[misc]
                 setattr(self, name, value)
             del self.load_user_options, self.get_pod_manifest
 
+    def va_around_the_wait_for_an_answer(self, wrap: Callable[[Awaitable[Any]], Any]) -> None:
+        """The hub does that wait itself, straight after `start`."""
+        server = self.server
+
+        def wait_up(*args: Any, **kwargs: Any) -> Any:
+            del server.wait_up
+            return wrap(server.wait_up(*args, **kwargs))
+
+        server.wait_up = wait_up
+
     async def _start_reflector(self, *args: Any, **kwargs: Any) -> Any:
         # A start that is cancelled in here would leave the hub waiting on a dead reflector.
         return await asyncio.shield(super()._start_reflector(*args, **kwargs))
@@ -134,40 +157,47 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         return await self.va_create_pod(args[0], lambda pod: create(pod, *args[1:], **kwargs))
 
     async def _make_delete_pod_request(self, *args: Any, **kwargs: Any) -> Any:
-        if self.va_is_on() and len(args) == 4:
-            name, options, grace, timeout = args
-            grace = options.grace_period_seconds = await self.va_grace_for_deletion(grace)
-            args = (name, options, grace, timeout)
-        return await super()._make_delete_pod_request(*args, **kwargs)
+        send = super()._make_delete_pod_request
+        if not (self.va_is_on() and len(args) == 4):
+            return await send(*args, **kwargs)
+        name, options, grace, timeout = args
+
+        def delete(seconds: int) -> Any:
+            options.grace_period_seconds = seconds
+            return send(name, options, seconds, timeout, **kwargs)
+
+        return await self.va_delete_pod(grace, delete)
 
     @property
     def pod_reflector(self) -> Any:
         reflector = super().pod_reflector
-        if reflector is None or not self.va_has_stopped_waiting():
-            return reflector
-        return _Without(reflector, self._va_pod_key)
+        if self.va_overlooked and any(map(self.va_pod, self.va_overlooked)):
+            return _Without(reflector, self._va_pod_key)
+        return reflector
 
     @property
     def _va_pod_key(self) -> str:
         return f"{self.namespace}/{self.pod_name}"
 
-    def va_pod(self) -> Json | None:
-        """As KubeSpawner's reflector has it. It costs no request, and needs none of the guard's."""
+    def va_pod(self, uid: str | None = None) -> Json | None:
+        """As KubeSpawner's watch has it, at no request: that one, or any that is not overlooked."""
         reflector = super().pod_reflector
-        return reflector.pods.get(self._va_pod_key) if reflector else None
+        pod: Json | None = reflector.pods.get(self._va_pod_key) if reflector else None
+        found = pod and pod["metadata"]["uid"]
+        return pod if (found == uid if uid else found not in self.va_overlooked) else None
 
     def va_start_has_ended(self) -> bool:
         return self._start_future is not None and self._start_future.done()
 
-    def va_failure(self, text: str) -> HTTPError:
+    def va_failure(self, text: str, *, as_timeout: bool) -> HTTPError:
         """An error that the page still shows after a reload, and that cannot stop the hub."""
-        error = HTTPError(409, "%s", text)
+        error = (_LateAnswer if as_timeout else HTTPError)(409, "%s", text)
         error.jupyterhub_message = text  # type: ignore[attr-defined]
-        if jupyterhub.version_info < (6,) and self.handler and self._spawn_future:
+        settings = self._va_hub_settings
+        if jupyterhub.version_info < (6,) and settings is not None and self._spawn_future:
             # Hub 5 counts every failure, and exits at the limit; hub 6 leaves out 4xx errors.
             # This callback runs straight after the one that counts, so no other spawn sees the
             # raised count. The hub discards a failed spawner, and its zeroed limit with it.
-            settings = self.handler.settings
             self.consecutive_failure_limit = 0
 
             def uncount(spawn: asyncio.Future[None]) -> None:

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
-from ..controller.queue import now
-from ..rules.for_users import Notice
+from ..kube.tasks import now
+from ..rules.for_users import Notice, with_contact
 from . import metrics
 
 Event = dict[str, Any]
@@ -15,7 +15,8 @@ Event = dict[str, Any]
 class Hold:
     """Why a spawn is waiting, and for how long it has."""
 
-    def __init__(self) -> None:
+    def __init__(self, contact: str) -> None:
+        self.contact = contact
         self.notices: list[Notice] = []
         self.reason: Notice | None = None
         self.next_notice = asyncio.Future[None]()
@@ -71,7 +72,7 @@ async def merged_progress(
                     told += len(news)
                     # The page shows only the latest message, which should stay the reason.
                     for notice in news or ([current.reason] if buried and current.reason else []):
-                        yield {"message": notice.while_waiting}
+                        yield {"message": with_contact(notice.while_waiting, current.contact)}
                 buried = False
                 if is_last_round:
                     return

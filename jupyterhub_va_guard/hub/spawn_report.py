@@ -52,7 +52,7 @@ class SpawnReport(SpawnAccount):
         if self._is_news((obstacle.reason, node)):
             verb = f"would-{Action.WAIT}" if self._guard.only_observes else Action.WAIT
             metrics.CONTROLLER.decisions.labels(verb, obstacle.reason).inc()
-            step = for_admins.step_for_pod(self.namespace, self.pod_name)
+            step = for_admins.step_for_obstacle(obstacle.reason, self.namespace, self.pod_name)
             quote = obstacle.quote and quotable(obstacle.quote)
             level = logging.WARNING if obstacle.is_error else logging.INFO
             self._log(level, verb, node=node, reason=obstacle.reason, quote=quote, **step.fields)

@@ -12,16 +12,16 @@ from kubespawner import KubeSpawner
 from traitlets import TraitError
 from traitlets.config import Config
 
-from ..controller.queue import now
 from ..kube import parse
+from ..kube.tasks import now
 from ..pages.install import install_pages
 from ..pages.source import Source
 from ..rules.for_admins import log_line
 from . import metrics, private
 from .guard import Guard
-from .old_pod import OldPod
 from .progress import Event, Hold, merged_progress
 from .spawn import GuardedSpawn
+from .stop import Stop
 
 _STATE_KEY = "va_guard_claims"
 _guards: dict[asyncio.AbstractEventLoop, Guard | None] = {}
@@ -36,7 +36,7 @@ class VAGuardSpawner(private.Seams):
     # The hooks turn a live spawner into one of these, so no attribute may depend on __init__.
     _va_spawn: GuardedSpawn | None = None
     _va_hold: Hold | None = None
-    _va_stopping: OldPod | None = None
+    _va_stopping: asyncio.Task[None] | None = None
     _va_claims: tuple[str, ...] = ()
     _va_start_called: float | None = None
 
@@ -48,7 +48,7 @@ class VAGuardSpawner(private.Seams):
         return self._va_guard is not None
 
     def start(self) -> Any:
-        self._va_start_called, self._va_stopping = now(), None
+        self._va_start_called, self.va_overlooked = now(), frozenset()
         return super().start()
 
     async def va_start(self, attempt: Callable[[], Awaitable[str]]) -> str:
@@ -56,10 +56,17 @@ class VAGuardSpawner(private.Seams):
         spawn = self._va_spawn = GuardedSpawn(self._va_guard, self, self._va_start_called or now())
         self._va_hold = spawn.hold
         try:
-            return await spawn.run(attempt)
+            url = await spawn.start(attempt)
+        except BaseException:
+            self.va_overlooked = frozenset()  # so that the hub's stop finds whatever is left
+            raise
         finally:
             self._va_claims = tuple(spawn.report.claim_names)
-            self._va_spawn = None  # a cycle, which would leave this spawner to the collector
+        self.va_around_the_wait_for_an_answer(spawn.wait_for_an_answer)
+        return url
+
+    def va_spawn_has_ended(self) -> None:
+        self._va_spawn = None  # a cycle, which would leave this spawner to the collector
 
     async def va_create_pod(self, pod: Any, create: Callable[[Any], Awaitable[bool]]) -> bool:
         return await (self._va_spawn.create_pod(pod, create) if self._va_spawn else create(pod))
@@ -67,7 +74,11 @@ class VAGuardSpawner(private.Seams):
     def progress(self) -> AsyncGenerator[Event, None]:
         if not self.va_is_on():
             return super().progress()  # type: ignore[no-any-return]
-        return merged_progress(super().progress(), lambda: self._va_hold, self.va_start_has_ended)
+        return merged_progress(
+            super().progress(),
+            lambda: self._va_hold,
+            lambda: self.va_start_has_ended() and not self._va_spawn,
+        )
 
     async def poll(self) -> int | None:
         status: int | None = await super().poll()
@@ -76,27 +87,28 @@ class VAGuardSpawner(private.Seams):
             with guard.contained("poll", self.user.name):
                 guard.parts.feed.adopt(self.namespace)
                 self._va_claims = parse.claim_names(item["spec"].get("volumes"))
-                old = OldPod.of(guard, self)
-                if status is None and not guard.only_observes and old and old.is_dead:
+                if self._va_claims and guard.cache.is_current(self.namespace):
+                    key = (self.namespace, self.pod_name)
+                    guard.parts.confirmer.expect_pod(key, item["metadata"]["uid"])
+                may_be_dead = status is None and not guard.only_observes
+                if may_be_dead and await Stop(guard, self, item).is_dead():
                     return 1
         return status
 
-    async def va_grace_for_deletion(self, seconds: int) -> int:
-        guard = self._va_guard
-        if self._va_spawn:
-            self._va_spawn.note_deletion()
+    async def va_delete_pod(self, grace: int, delete: Callable[[int], Awaitable[bool]]) -> bool:
+        guard, stop = self._va_guard, None
         if guard and not guard.only_observes:
-            with guard.contained("stop", self.user.name):
-                old = self._va_stopping = OldPod.of(guard, self)
-                if seconds == 0 and old and not await old.may_be_forced():
-                    return 1
-        return seconds
-
-    def va_has_stopped_waiting(self) -> bool:
-        if self._va_stopping and (guard := self._va_guard):
-            with guard.contained("stop", self.user.name):
-                return self._va_stopping.is_not_worth_waiting_for()
-        return False
+            stop = await Stop.of(guard, self, look_further=grace == 0)
+        must_stay = stop is not None and grace == 0 and not await stop.may_be_forced()
+        if self._va_spawn:
+            self._va_spawn.note_deletion(stop if must_stay else None)
+        is_deleted = await delete(1 if must_stay else grace)
+        if stop and is_deleted:
+            if grace == 0 and not must_stay:
+                stop.take_it_for_gone()
+            else:
+                self._va_stopping = asyncio.create_task(stop.stop_waiting_when_it_is_no_use())
+        return is_deleted
 
     def run_post_stop_hook(self) -> Any:
         self._va_note_stop()
@@ -126,7 +138,7 @@ class VAGuardSpawner(private.Seams):
 
     def clear_state(self) -> None:
         super().clear_state()
-        self._va_claims, self._va_stopping = (), None
+        self._va_claims = ()
 
 
 def _own_claim(state: dict[str, Any]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..rules.facts import Attachment, Claim, CloudDeletion, Node, Pod, Volume
-from ..rules.starts import PodEvent
+from ..rules.starts import Event
 from .store import Index, Store
 
 
@@ -43,7 +43,7 @@ class Cache:
         self.pods_using = Index[Pod](lambda pod: {(pod.namespace, name) for name in pod.claims})
         self.pods_on = Index[Pod](lambda pod: [pod.node])
         self.pods = Store(self.pods_using, self.pods_on)
-        self.events_of = Index[PodEvent](lambda event: [event.pod_uid])
+        self.events_of = Index[Event](lambda event: [event.subject_uid])
         self.pod_events = Store(self.events_of)
         self.claims = Store[Claim]()
         self.volumes = Store[Volume]()

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..rules import timings
 from ..rules.facts import Claim, Pod, Volume
-from ..rules.starts import MOUNT_EVENTS, PAST_THE_MOUNT_EVENTS, SANDBOX_EVENTS, PodEvent
+from ..rules.starts import HARMLESS_WARNINGS, PAST_THE_MOUNT_EVENTS, PROVISIONING_EVENT, Event
 from . import api as kinds
 from . import parse
 from .api import Api, ApiError, Json, together
@@ -20,21 +20,17 @@ from .watch import Watch, read_item
 _CLOUD_DELETIONS = "reason=DeletingNode,involvedObject.kind=Node"
 # A field selector can only rule reasons out. These are the ones that every start and stop has.
 _ROUTINE = (
-    "Scheduled",
-    "FailedScheduling",
-    "SuccessfulAttachVolume",
-    "Created",
-    "Started",
-    "Killing",
+    *("Scheduled", "SuccessfulAttachVolume", "Created", "Started", "Killing"),
+    *("WaitForFirstConsumer", "ExternalProvisioning", "Provisioning", "ProvisioningSucceeded"),
 )
-_POD_EVENTS = ",".join(["involvedObject.kind=Pod", *(f"reason!={reason}" for reason in _ROUTINE)])
+_POD_EVENTS = ",".join(f"reason!={reason}" for reason in (*_ROUTINE, *HARMLESS_WARNINGS))
 
 
 @dataclass
 class _Namespace:
     claims: Watch[Claim]
     pods: Watch[Pod]
-    events: Watch[PodEvent] | None
+    events: Watch[Event] | None
     has_volumes: bool
     """The list of PVs passed over those of a namespace that was adopted later."""
     needed_at: float = field(default_factory=now)
@@ -207,6 +203,8 @@ class Feed:
         return parse.volume(pv) if scope.cluster_wide or namespace in scope else None
 
 
-def _event(item: Json) -> PodEvent | None:
-    is_useful = item.get("reason") in (*MOUNT_EVENTS, *SANDBOX_EVENTS, *PAST_THE_MOUNT_EVENTS)
+def _event(item: Json) -> Event | None:
+    reason, is_about_a_pod = item.get("reason"), item["involvedObject"].get("kind") == "Pod"
+    is_news = item.get("type") == "Warning" or reason in PAST_THE_MOUNT_EVENTS
+    is_useful = (is_about_a_pod and is_news) or reason == PROVISIONING_EVENT
     return parse.pod_event(item) if is_useful else None

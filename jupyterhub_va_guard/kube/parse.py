@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..rules.drivers import IN_TREE_SHARES, MIGRATED_PLUGINS
 from ..rules.facts import SHUTDOWN_TAINT, Attachment, Claim, CloudDeletion, Node, Pod, Volume
-from ..rules.starts import PodEvent, Start
+from ..rules.starts import Event, Start
 from .api import Json
 from .rights import label_key
 
@@ -95,6 +95,7 @@ def attachment(item: Json) -> Attachment:
         deleting="deletionTimestamp" in metadata,
         finalizers=tuple(map(_shared, metadata.get("finalizers", ()))),
         attach_error=error("attachError"),
+        attach_error_at=_time(status.get("attachError", {}).get("time")),
         detach_error=error("detachError"),
         write_labels=_write_labels(metadata),
     )
@@ -117,6 +118,9 @@ def node(item: Json) -> Node:
         taints=frozenset(taint["key"] for taint in spec.get("taints", ())),
         cordoned=spec.get("unschedulable", False),
         provider=provider_id.partition("://")[0] if is_a_cloud else None,
+        devices=frozenset(
+            k for k, n in status.get("allocatable", {}).items() if "/" in k and n != "0"
+        ),
         boot_id=status.get("nodeInfo", {}).get("bootID"),
         tainted_while_unreachable=_is_tainted_while_unreachable(spec.get("taints", ())),
         deleting=deleting,
@@ -167,25 +171,35 @@ def pod(item: Json) -> Pod:
         deleting="deletionTimestamp" in metadata,
         user=annotations.get(_USER, labels.get(_USER)),
         server=annotations.get(_SERVER, "") if _USER in annotations and _SERVER in labels else None,
+        priority_class=_shared(spec.get("priorityClassName", "")),
+        priority=spec.get("priority", 0),
         has_run=status.get("phase") != "Pending",
         turned_down=not spec.get("nodeName") and start(item).turned_down,
     )
 
 
 def pod_with_claims(item: Json) -> Pod | None:
+    """Or a server without any, which a pin must not preempt either."""
     found = pod(item)
-    return found if found.claims else None
+    return found if found.claims or found.server is not None else None
 
 
 def start(item: Json) -> Start:
     metadata, status = item["metadata"], item.get("status", {})
     scheduled = _condition(status, "PodScheduled")
     states = _states(status)
-    pull_errors = (
-        waiting.get("message") or waiting["reason"]
+    errors = (
+        (waiting["reason"], waiting.get("message") or waiting["reason"])
         for waiting in (state.get("waiting", {}) for state in states)
-        if waiting.get("reason") in ("ErrImagePull", "ImagePullBackOff")
+        if waiting.get("reason", "PodInitializing") not in ("ContainerCreating", "PodInitializing")
     )
+    endings = (
+        container.get(key, {}).get("terminated", {})
+        for kind in _CONTAINERS
+        for container in status.get(kind, ())
+        for key in ("lastState", "state")
+    )
+    last_output = "\n".join(each.get("message", "") for each in endings if each.get("exitCode"))
     has_begun = any({"running", "terminated"} & state.keys() for state in states)
     return Start(
         uid=metadata["uid"],
@@ -202,15 +216,24 @@ def start(item: Json) -> Start:
         has_sandbox=(
             has_begun or _condition(status, "PodReadyToStartContainers").get("status") == "True"
         ),
-        pull_error=next(pull_errors, None),
+        container_error=next(errors, None),
+        last_output=last_output,
+        claim_mounts=_claim_mounts(item["spec"]) if last_output else (),
     )
 
 
-def pod_event(event: Json) -> PodEvent:
+def _claim_mounts(spec: Json) -> tuple[str, ...]:
+    names = {entry["name"] for entry in spec.get("volumes", ()) if "persistentVolumeClaim" in entry}
+    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
+    mounts = (mount for container in containers for mount in container.get("volumeMounts", ()))
+    return tuple(mount["mountPath"] for mount in mounts if mount["name"] in names)
+
+
+def pod_event(event: Json) -> Event:
     first = event.get("firstTimestamp") or event["metadata"]["creationTimestamp"]
-    return PodEvent(
+    return Event(
         name=event["metadata"]["name"],
-        pod_uid=event["involvedObject"].get("uid", ""),
+        subject_uid=event["involvedObject"].get("uid", ""),
         reason=_shared(event.get("reason", "")),
         message=event.get("message", "") if event.get("type") == "Warning" else "",
         first=datetime.fromisoformat(first),
@@ -228,6 +251,10 @@ def _condition(status: Json, kind: str) -> Json:
 
 def _created(item: Json) -> datetime:
     return datetime.fromisoformat(item["metadata"]["creationTimestamp"])
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
 
 
 def _write_labels(metadata: Json) -> tuple[str, ...]:

@@ -93,14 +93,18 @@ class Reader:
                 self._listed_at = now()
             return self._listed
 
+    async def node_alone(self, name: str) -> Node | None:
+        cached, item = self._cache.nodes.get(name), await self._api.get(NODES, name)
+        node = read_item(item, parse.node) if item else None
+        self._confirmer.compare(NODES, name, cached, node)
+        return node
+
     async def node(self, name: str, namespaces: Collection[str | None]) -> NodeRead:
         """The node's pods come last: one that arrives meanwhile is seen, or changes the Node."""
-        api, began, cached = self._api, now(), self._cache.nodes.get(name)
-        reads: list[Awaitable[Any]] = [api.get(NODES, name), api.get(CSI_NODES, name)]
+        began = now()
+        reads: list[Awaitable[Any]] = [self.node_alone(name), self._api.get(CSI_NODES, name)]
         reads += [self.lease(name), self._pods("", namespaces)]
         node, csi_node, lease, unscheduled = await together(reads)
-        node = read_item(node, parse.node) if node else None
-        self._confirmer.compare(NODES, name, cached, node)
         pods_asked = now()
         pods = {pod.uid: pod for pod in (*unscheduled, *await self._pods(name, namespaces))}
         return NodeRead(

@@ -67,6 +67,11 @@ class Reason(StrEnum):
     MOUNT_FAILING = "mount-failing"
     SANDBOX_FAILING = "sandbox-failing"
     PULL_FAILING = "pull-failing"
+    CONTAINER_FAILING = "container-failing"
+    PROVISIONING_FAILING = "provisioning-failing"
+    OTHER_PROFILE = "other-profile"
+    HOME_FULL = "home-full"
+    HOME_READ_ONLY = "home-read-only"
     TURNED_DOWN = "turned-down"
 
 
@@ -92,6 +97,8 @@ OUTCOMES = {
         *(Reason.DETACHING, Reason.OUT_OF_SERVICE, Reason.ATTACHING, Reason.SINGLE_POD),
         *(Reason.HOLDER, Reason.SETTLING, Reason.RELEASING, Reason.STOPPING),
         *(Reason.UNSCHEDULABLE, Reason.MOUNTING, Reason.MOUNT_FAILING),
+        *(Reason.CONTAINER_FAILING, Reason.PROVISIONING_FAILING, Reason.OTHER_PROFILE),
+        *(Reason.HOME_FULL, Reason.HOME_READ_ONLY),
     ),
     Action.RELEASE: (
         *_MACHINE_IS_DEAD,

@@ -80,6 +80,8 @@ class Attachment:
     deleting: bool = False
     finalizers: tuple[str, ...] = ()
     attach_error: str | None = None
+    attach_error_at: datetime | None = None
+    """An error stands until the attach succeeds, so only a new time shows a new failure."""
     detach_error: str | None = None
     write_labels: tuple[str, ...] = ()
     """The keys of the labels that guards set for the time of a write."""
@@ -117,6 +119,8 @@ class Node:
     cordoned: bool = False
     provider: str | None = None
     """How its providerID begins."""
+    devices: frozenset[str] = frozenset()
+    """The extended resources that it has, such as GPUs."""
     boot_id: str | None = None
     tainted_while_unreachable: bool = False
     """The shutdown taint stands after Kubernetes' own `unreachable` taint, so it came later."""
@@ -134,6 +138,11 @@ class Node:
     @property
     def out_of_service(self) -> bool:
         return not self.ready and OUT_OF_SERVICE_TAINT in self.taints
+
+    def may_have_mounted(self, volume: Volume) -> bool:
+        """A kubelet lists a volume as in use before it mounts it."""
+        entry = f"{_ENTRY_PREFIX}{volume.driver}^{volume.handle}"
+        return volume.handle is None or entry in self.volumes_in_use
 
     def without_routine_changes(self) -> "Node":
         """Without what every start, stop and report of a healthy node changes."""
@@ -162,6 +171,8 @@ class Pod:
     user: str | None = None
     server: str | None = None
     """The server's name ("" for the default one), or None if the pod is no user's server."""
+    priority_class: str = ""
+    priority: int = 0
     has_run: bool = True
     """The kubelet has reported that a container started or ended."""
     turned_down: bool = False

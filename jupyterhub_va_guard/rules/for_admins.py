@@ -35,7 +35,9 @@ def printable(text: str) -> str:
 
 
 def quotable(text: str) -> str:
-    return printable(text[:4000])[:400]
+    """A driver wraps its errors, so the cause of a long one is at its end."""
+    text = printable(text if len(text) <= 4000 else f"{text[:2000]} {text[-2000:]}")
+    return text if len(text) <= 600 else f"{text[:150]} [...] {text[-440:]}"
 
 
 def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None = None) -> Step:
@@ -58,6 +60,21 @@ def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None 
 def step_for_pod(namespace: str, name: str) -> Step:
     describe = ["kubectl", "describe", "pod", "--namespace", namespace, name]
     return Step("mend what the pod's Events report; this only shows them", describe)
+
+
+def step_for_obstacle(reason: Reason, namespace: str, pod: str) -> Step:
+    advice = {
+        Reason.HOME_FULL: "make the user's volume or quota larger, or delete some of their files",
+        Reason.HOME_READ_ONLY: "look for I/O errors in the node's log, and check the filesystem",
+        Reason.OTHER_PROFILE: "ask the user to choose the profile that they used last time, since "
+        "the volume is stuck on a node that cannot run this one",
+    }.get(reason)
+    if reason is Reason.PROVISIONING_FAILING:
+        selector = "--field-selector=reason=ProvisioningFailed"
+        events = ["kubectl", "get", "events", "--namespace", namespace, selector]
+        return Step("fix the driver's error. Kubernetes retries by itself", events)
+    step = step_for_pod(namespace, pod)
+    return step._replace(first=advice) if advice else step
 
 
 def command(verb: str, namespace: str, user_namespace_prefix: str | None, *words: str) -> list[str]:

@@ -45,7 +45,7 @@ ELSEWHERE = Notice(
 )
 NEW_MACHINE_LOST = Notice(
     "The machine that your server was given has stopped working. It may have opened your files, "
-    "so they stay there until it returns or is known to be off.",
+    "so your server waits until it returns or is known to be off.",
     *_ASK,
 )
 FOLLOWING_THE_DISK = Notice(
@@ -61,7 +61,7 @@ STOPPING = Notice(
     "This one starts when it has, which normally takes a few seconds.",
     _RETRY,
 )
-CLAIM_DELETED = (
+CLAIM_DELETED = Notice(
     "Your server cannot start, because the storage for your files is being deleted. "
     "If you did not expect that, please tell your administrator now."
 )
@@ -77,7 +77,7 @@ _ABOUT_THE_OLD_MACHINE = {
         f"Your files are still attached to {_OLD_MACHINE}, so your server is starting there."
     ),
     Reason.SETTLING: Notice(
-        f"Your files are still attached to {_OLD_MACHINE}, which cannot run your server now.",
+        f"Your files are still attached to {_OLD_MACHINE}.",
         "Checking whether they can be moved safely, which takes about 20 seconds.",
         _RETRY,
     ),
@@ -139,6 +139,32 @@ _ABOUT_THE_NEW_MACHINE = {
         "With many files this can take several minutes.",
         "Please try again, and tell your administrator if it happens again.",
     ),
+    Reason.PROVISIONING_FAILING: Notice(
+        "The storage system cannot create the space for your files.",
+        "It keeps trying. " + _ASK[0],
+        _ASK[1],
+    ),
+    Reason.OTHER_PROFILE: Notice(
+        f"Your files are still open on {_OLD_MACHINE}, which cannot run this kind of server. "
+        "Moving them could damage them, so they stay there.",
+        "Choose the profile that you used last time, and your server can start there.",
+        "Choose the profile that you used last time, and your server can start there.",
+    ),
+    Reason.CONTAINER_FAILING: Notice(
+        "Your server's machine cannot open a folder of your files.",
+        "It keeps trying. " + _ASK[0],
+        _ASK[1],
+    ),
+    Reason.HOME_FULL: Notice(
+        "The storage for your files is full or over its quota, so your server stops as it starts.",
+        "Please tell your administrator, who can make room.",
+        "Please tell your administrator, who can make room.",
+    ),
+    Reason.HOME_READ_ONLY: Notice(
+        "The storage for your files is read-only, so your server stops as it starts.",
+        _ASK[1],
+        _ASK[1],
+    ),
     Reason.MOUNT_FAILING: Notice(
         "Your server's machine cannot open your files.", "It keeps trying. " + _ASK[0], _ASK[1]
     ),
@@ -158,21 +184,34 @@ def about(case: Case, decision: Decision, user: str) -> Notice:
 
 
 def about_obstacle(obstacle: Obstacle) -> Notice:
-    return _ABOUT_THE_NEW_MACHINE[obstacle.reason].quoting(obstacle.quote)
+    quote = None if obstacle.reason is Reason.OTHER_PROFILE else obstacle.quote
+    return _ABOUT_THE_NEW_MACHINE[obstacle.reason].quoting(quote)
 
 
-def may_be_writing(host: Host, forced_in: float | None = None) -> Notice:
+def old_pod_stays(host: Host) -> Notice:
+    """Kubernetes may yet detach the volume, but the guard starts no second server on it."""
+    wait = "so your server waits until it returns or is known to be off"
+    return Notice(f"{_on_a_lost_machine(host)}, {wait}.", *_ASK)
+
+
+def _on_a_lost_machine(host: Host) -> str:
     state = "has left the cluster"
     if host.node and not host.node.ready:
         state = "is not responding" if host.node.unreachable else "is not working properly"
-    cause = f"Your files are attached to {_OLD_MACHINE}, which {state}. It may still be writing"
+    return (
+        f"Your files are attached to {_OLD_MACHINE}, which {state}. It may still be writing to them"
+    )
+
+
+def may_be_writing(host: Host, forced_in: float | None = None) -> Notice:
+    cause = _on_a_lost_machine(host)
     if forced_in is None or forced_in < -30:  # a cluster can turn the forced detach off
-        cause += " to them, so they stay there until it returns or is known to be off."
+        cause += ", so they stay there until it returns or is known to be off."
         return Notice(cause, *_ASK)
     minutes = max(1, math.ceil(forced_in / 60))
     when = f"in about {minutes} minutes" if minutes > 1 else "in about a minute"
     move = f"Unless it returns, the cluster moves them {when}, and unsaved work there is lost."
-    return Notice(f"{cause} to them. {move}", "", "Please try again then.")
+    return Notice(f"{cause}. {move}", "", "Please try again then.")
 
 
 def _in_use_by(holder: Pod, reason: Reason, user: str) -> Notice:

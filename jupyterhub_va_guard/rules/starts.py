@@ -9,29 +9,49 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .decision import Reason
-from .facts import Attachment
+from .facts import Attachment, Node
 
-MOUNT_EVENTS = ("FailedMount", "FailedMapVolume")
-SANDBOX_EVENTS = ("FailedCreatePodSandBox", "NetworkNotReady")
 PAST_THE_MOUNT_EVENTS = ("Pulling", "Pulled")
 """A kubelet turns to the images once the volumes are mounted and the sandbox is up."""
+PROVISIONING_EVENT = "ProvisioningFailed"
+HARMLESS_WARNINGS = (
+    "DNSConfigForming",
+    "FailedAttachVolume",  # the attachments themselves tell more
+    "FailedScheduling",
+    "FailedToRetrieveImagePullSecret",
+    "InvalidEnvironmentVariableNames",
+    "MissingClusterDNS",
+    "Unhealthy",
+    "VolumePermissionChangeInProgress",
+)
+"""Every other warning about a pod that has not started is an error, whatever its wording."""
+OF_THE_HOME = {
+    Reason.HOME_FULL: "No space left on device|Disk quota exceeded|database or disk is full",
+    Reason.HOME_READ_ONLY: "Read-only file system",
+}
+"""The C library's and SQLite's words, in the last output of a container that has crashed."""
 
+_MOUNT_EVENTS = ("FailedMount", "FailedMapVolume")
+_SANDBOX_EVENTS = ("FailedCreatePodSandBox", "NetworkNotReady")
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
 # A call that timed out goes on in the driver, which answers Aborted to the next one meanwhile.
 _SLOWNESS = re.compile(
     r"code = (DeadlineExceeded|Aborted)\b|context deadline exceeded"
     r"|timed out waiting for|MountVolume\.WaitForAttach"
 )
 _ABOUT_A_VOLUME = re.compile(r"volume|free storage", re.IGNORECASE)
+_ATTACHED_ELSEWHERE = re.compile(r"already (attached|being used)|in ?use|is attached to", re.I)
 
 
 @dataclass(frozen=True, slots=True)
-class PodEvent:
-    """A kubelet repeats an Event under one name. Both times are on its clock."""
+class Event:
+    """About a pod or a claim. It is repeated under one name, with both times on one clock."""
 
     name: str
-    pod_uid: str
+    subject_uid: str
     reason: str
     message: str
+    """Empty unless it is a warning."""
     first: datetime
     last: datetime
 
@@ -50,14 +70,27 @@ class Start:
     """The scheduler's words."""
     preempting: bool = False
     has_sandbox: bool = False
-    pull_error: str | None = None
+    container_error: tuple[str, str] | None = None
+    """The reason and the message of a container that the kubelet could not start."""
+    last_output: str = ""
+    """Of containers that have crashed."""
+    claim_mounts: tuple[str, ...] = ()
 
     @property
     def turned_down(self) -> bool:
-        """By the scheduler, for a reason that can lie with the node."""
-        if self.unschedulable is None or self.preempting:
-            return False
-        return "unbound immediate PersistentVolumeClaims" not in self.unschedulable
+        """The scheduler has judged the nodes. Until it does, its messages count none."""
+        return not self.preempting and bool(re.search(r"available: \d", self.unschedulable or ""))
+
+    def can_never_fit(self, node: Node) -> bool:
+        """Whether the one node that it is pinned to is of the wrong kind, and not merely full."""
+        words = (self.unschedulable or "").partition("preemption:")[0]
+        lacking = set(re.findall(r"Insufficient ([\w.-]+/[\w.-]*\w)", words)) - node.devices
+        is_dedicated = any("kubernetes.io/" not in taint for taint in node.taints)
+        return (
+            bool(lacking)
+            or " 1 node(s) didn't match Pod's node affinity/selector" in words
+            or (is_dedicated and "untolerated taint" in words)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +98,14 @@ class Obstacle:
     reason: Reason
     quote: str | None = None
     """A driver's, kubelet's or scheduler's words: data, and never proof."""
-    failing_for: float | None = None
-    """If Events tell. An error in an object's status lasts for as long as it stands there."""
+    first: datetime | None = None
+    last: datetime | None = None
+    """The first and the latest time that it was reported, if those are known."""
+
+    @property
+    def failing_for(self) -> float:
+        """From the first failure to the latest, so that one which has ended stops counting."""
+        return (self.last - self.first).total_seconds() if self.first and self.last else 0.0
 
     @property
     def is_error(self) -> bool:
@@ -74,50 +113,98 @@ class Obstacle:
 
     @property
     def is_about_a_volume(self) -> bool:
+        if self.reason is Reason.CONTAINER_FAILING:
+            return "subPath" in (self.quote or "")
         return self.reason not in (Reason.SANDBOX_FAILING, Reason.PULL_FAILING)
+
+    @property
+    def says_attached_elsewhere(self) -> bool:
+        is_attach = self.reason is Reason.ATTACH_FAILING
+        return is_attach and bool(_ATTACHED_ELSEWHERE.search(self.quote or ""))
+
+    def is_like(self, other: "Obstacle") -> bool:
+        """The same, but for request ids, machines and whatever else has a digit in it."""
+        gists = (re.sub(r"[\w-]*\d[\w-]*", "", each.quote or "") for each in (self, other))
+        return self.reason is other.reason and len(set(gists)) == 1
 
 
 def obstacle(
     start: Start,
     attachments: Sequence[Attachment],
     volumes: Collection[str],
-    events: Iterable[PodEvent] | None,
+    events: Iterable[Event] | None,
+    unbound_claims_events: Sequence[Event] = (),
 ) -> Obstacle | None:
     """`attachments` are those on the pod's node. `events` is None if they cannot be read."""
     if start.node is None:
+        if unbound_claims_events:
+            return _recurring(Reason.PROVISIONING_FAILING, unbound_claims_events)
         words = start.unschedulable
         is_ours = words and _ABOUT_A_VOLUME.search(words)
         return Obstacle(Reason.UNSCHEDULABLE, words) if is_ours else None
-    if start.pull_error:
-        return Obstacle(Reason.PULL_FAILING, start.pull_error)
-    own = sorted((e for e in events or () if e.pod_uid == start.uid), key=lambda e: e.last)
-    if (
-        start.has_sandbox
-        or not start.pending
-        or any(e.reason in PAST_THE_MOUNT_EVENTS for e in own)
-    ):
-        return None
-    if sandbox := [event for event in own if event.reason in SANDBOX_EVENTS]:
-        return Obstacle(Reason.SANDBOX_FAILING, sandbox[-1].message, _span(sandbox))
+    if (of_the_home := _trouble_with_the_home(start)) or not start.pending:
+        return of_the_home
+    own = [event for event in events or () if event.subject_uid == start.uid]
+    is_mounted = start.has_sandbox or any(e.reason in PAST_THE_MOUNT_EVENTS for e in own)
+    if is_mounted or start.container_error:
+        return _trouble_with_a_container(start, own)
     if waiting := [item for item in attachments if not item.attached and not item.deleting]:
-        errors = [item.attach_error for item in waiting if item.attach_error]
-        if failure := next((error for error in errors if not _SLOWNESS.search(error)), None):
-            return Obstacle(Reason.ATTACH_FAILING, failure)
-        return Obstacle(Reason.ATTACHING, next(iter(errors), None))
-    mounts = [event for event in own if event.reason in MOUNT_EVENTS]
-    ours = [event for event in mounts if any(f'"{name}"' in event.message for name in volumes)]
-    if ours and not _SLOWNESS.search(ours[-1].message):
-        failures = [event for event in ours if not _SLOWNESS.search(event.message)]
-        return Obstacle(Reason.MOUNT_FAILING, ours[-1].message, _span(failures))
-    if ours:
-        return Obstacle(Reason.MOUNTING, ours[-1].message)
-    # A Secret or ConfigMap that is missing is not the volume's business.
-    return None if mounts or events is None or not volumes else Obstacle(Reason.MOUNTING)
+        return _trouble_with_an_attach(waiting)
+    if warnings := [e for e in own if e.message and e.reason not in HARMLESS_WARNINGS]:
+        return _latest_warning(warnings, volumes)
+    return None if events is None or not volumes else Obstacle(Reason.MOUNTING)
 
 
-def _span(events: Sequence[PodEvent]) -> float:
-    """From the first failure to the latest, so that one which has ended stops counting."""
-    return (max(e.last for e in events) - min(e.first for e in events)).total_seconds()
+def _trouble_with_an_attach(waiting: Sequence[Attachment]) -> Obstacle:
+    found = [
+        Obstacle(
+            Reason.ATTACHING if _SLOWNESS.search(error) else Reason.ATTACH_FAILING, error, at, at
+        )
+        for error, at in ((item.attach_error, item.attach_error_at) for item in waiting)
+        if error
+    ]
+    return max(found, key=lambda each: each.is_error, default=Obstacle(Reason.ATTACHING))
+
+
+def _latest_warning(warnings: Sequence[Event], volumes: Collection[str]) -> Obstacle:
+    def reason_for(event: Event) -> Reason:
+        if event.reason in _SANDBOX_EVENTS:
+            return Reason.SANDBOX_FAILING
+        if event.reason in _MOUNT_EVENTS and _SLOWNESS.search(event.message):
+            return Reason.MOUNTING
+        # A Secret or ConfigMap that is missing is not the volume's business.
+        is_ours = event.reason in _MOUNT_EVENTS and any(f'"{v}"' in event.message for v in volumes)
+        return Reason.MOUNT_FAILING if is_ours else Reason.CONTAINER_FAILING
+
+    reason = reason_for(max(warnings, key=lambda event: (event.last, event.first)))
+    return _recurring(reason, [event for event in warnings if reason_for(event) is reason])
+
+
+def _trouble_with_a_container(start: Start, events: Sequence[Event]) -> Obstacle | None:
+    if start.container_error is None:
+        return None
+    name, message = start.container_error
+    reason = Reason.PULL_FAILING if name in _PULL_ERRORS else Reason.CONTAINER_FAILING
+    others = (*HARMLESS_WARNINGS, *_MOUNT_EVENTS, *_SANDBOX_EVENTS)
+    return _recurring(reason, [e for e in events if e.message and e.reason not in others], message)
+
+
+def _trouble_with_the_home(start: Start) -> Obstacle | None:
+    folders = tuple(f"{mount.rstrip('/')}/" for mount in start.claim_mounts)
+    for line in reversed(start.last_output.splitlines()):
+        paths = re.findall(r"(?<![\w.:/])/[^\s'\":]+", line)
+        may_be_the_home = not paths or any(f"{path}/".startswith(folders) for path in paths)
+        for reason, words in OF_THE_HOME.items():
+            if may_be_the_home and re.search(words, line, re.IGNORECASE):
+                return Obstacle(reason, line)
+    return None
+
+
+def _recurring(reason: Reason, events: Sequence[Event], quote: str | None = None) -> Obstacle:
+    if not events:
+        return Obstacle(reason, quote)
+    latest = max(events, key=lambda event: event.last)
+    return Obstacle(reason, quote or latest.message, min(e.first for e in events), latest.last)
 
 
 def node_named_in(error: str, aliases: Mapping[str, str], own_node: str) -> str | None:

@@ -71,7 +71,9 @@ FAILING_ELSEWHERE = 55.0
 SLOW = 30.0
 """After this long a step that reports no error is named on the spawn page."""
 PIN_RETRY = 60.0
-"""Room can appear on a node with no sign in the hub's namespaces."""
+"""For the error of a pinned pod to end, before the one more try that a stuck volume gets."""
+SICK_NODE = 600.0
+"""Pods keep off a node for this long after it failed a volume that then worked elsewhere."""
 MOVE = 30.0
 """What a start on another node needs at least: a detach, an attach and two kubelet reports."""
 LAST_MOMENT = 3.0

@@ -48,6 +48,7 @@ def judge(situation: Situation, plain: Story, guarded: Story) -> list[Violation]
         and not _did_just_what_plain_does(situation, plain, guarded)
     )
     is_sure = is_comparable and _is_surely_in_time(situation, plain.pods[-1].running_at)
+    is_comparable &= not _met_the_broken_home_sooner(situation, guarded)
     latest = plain.seconds + SPARE_SECONDS + situation.storage.move_seconds
     found = {
         Violation.NOT_STARTED: is_sure and not guarded.started,
@@ -79,6 +80,15 @@ def _did_just_what_plain_does(situation: Situation, plain: Story, guarded: Story
 
 def _is_surely_in_time(situation: Situation, seconds: float | None) -> bool:
     return seconds is not None and seconds < _SURE_SHARE * situation.start_timeout
+
+
+def _met_the_broken_home_sooner(situation: Situation, guarded: Story) -> bool:
+    """Plain KubeSpawner was only so slow that the home had been mended when its server ran."""
+    ran_at = guarded.pods[-1].running_at if guarded.pods else None
+    return ran_at is not None and any(
+        fault.kind in OF_THE_HOME and fault.is_on_at(ran_at) and fault.is_on_at(guarded.seconds)
+        for fault in situation.faults
+    )
 
 
 def _cost_a_neighbour(situation: Situation, plain: Story, guarded: Story) -> bool:
@@ -137,5 +147,7 @@ def _has_another_cause(situation: Situation, story: Story, is_held: bool) -> boo
     node = story.pods[-1].node
     lasting = [fault for fault in situation.faults if fault.is_on_at(story.seconds)]
     if node is None:
-        return not is_held and any(fault.kind is Kind.NO_ROOM for fault in lasting)
+        # Only an attach shows a detach that was not made.
+        is_visible = is_held and situation.last_stop is not LastStop.DETACH_NOT_MADE
+        return not is_visible and any(fault.kind is Kind.NO_ROOM for fault in lasting)
     return any(fault.kind in _STOPS_ANY_POD and node in fault.nodes for fault in lasting)

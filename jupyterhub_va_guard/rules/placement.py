@@ -6,22 +6,17 @@ from typing import Any
 
 Json = dict[str, Any]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Placement:
+    """Never a preference, which can lose to other scores and still stops Karpenter."""
+
     pin: str | None = None
     avoid: frozenset[str] = frozenset()
-    strictly: bool = False
-    """A mere preference can lose to the scheduler's other scores."""
 
     def __bool__(self) -> bool:
         return bool(self.pin or self.avoid)
-
-    @property
-    def narrows(self) -> bool:
-        return bool(self.pin or (self.avoid and self.strictly))
 
     def affinity(self, original: Json | None) -> Json:
         """A copy of `spec.affinity` that allows no node which the original does not."""
@@ -30,10 +25,7 @@ class Placement:
         # By name, because the hostname label need not be the node's name. Each takes one value.
         operator, nodes = ("In", [self.pin]) if self.pin else ("NotIn", sorted(self.avoid))
         fields = [{"key": "metadata.name", "operator": operator, "values": [n]} for n in nodes]
-        if not self.narrows:
-            wish = {"weight": 100, "preference": {"matchFields": fields}}
-            of_nodes[_PREFERRED] = [*(of_nodes.get(_PREFERRED) or ()), wish]
-        elif of_nodes.get(_REQUIRED) is None:
+        if of_nodes.get(_REQUIRED) is None:
             of_nodes[_REQUIRED] = {"nodeSelectorTerms": [{"matchFields": fields}]}
         else:
             # Terms are ORed, so each one is narrowed. An empty term matches no node, and stays so.
