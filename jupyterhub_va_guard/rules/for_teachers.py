@@ -65,13 +65,13 @@ _WHY: dict[str, str] = {
     Reason.MOUNT_FAILING: "The server's machine cannot open the files.",
     Reason.SANDBOX_FAILING: "The machine with the files could not start a server.",
     Reason.PULL_FAILING: "The machine with the files could not fetch the server's image.",
-    "container-failing": "The server's machine cannot open a folder of the files.",
-    "provisioning-failing": "The storage system cannot create the space for the files.",
-    "other-profile": "The files are open on a machine that cannot run the chosen profile.",
-    "home-full": "The storage for the files is full, so the server stops as it starts.",
-    "home-read-only": "The storage for the files is read-only, so the server stops as it starts.",
+    Reason.CONTAINER_FAILING: "The server's machine cannot open a folder of the files.",
+    Reason.PROVISIONING_FAILING: "The storage system cannot create the space for the files.",
+    Reason.OTHER_PROFILE: "The files are open on a machine that cannot run the chosen profile.",
+    Reason.HOME_FULL: "The storage for the files is full, so the server stops as it starts.",
+    Reason.HOME_READ_ONLY: "The storage for the files is read-only, so the server stops as it starts.",
 }
-ABOUT_THE_PROFILE = (Reason.UNSCHEDULABLE, "other-profile")
+ABOUT_THE_PROFILE = (Reason.UNSCHEDULABLE, Reason.OTHER_PROFILE)
 _EARLIER_PROFILE = "Have the student pick the profile that they used last time"
 _SEND_IT_ON = "Send the text below to whoever runs the cluster."
 _WAIT: dict[str, str] = {
