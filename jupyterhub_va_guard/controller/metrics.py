@@ -1,13 +1,14 @@
-"""The controller's metrics. No label names a user or a volume."""
+"""The guard's metrics. No label names a user or a volume."""
 
 from collections.abc import Callable, Iterable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..rules import timings
 from ..rules.decision import NEEDS_AN_ADMIN, OUTCOMES
+from ..rules.incidents import REMEDIES, SPAWN_OUTCOMES
 from .queue import now
 from .status import Status
 
@@ -79,3 +80,42 @@ class Metrics(Collector):
         oldest = {reason: max(each, default=0) for reason, each in ages.items()}
         text = "For how long the guard has seen the oldest of those"
         yield gauge("oldest_stuck_seconds", text, "reason", oldest)
+
+
+class SpawnMetrics:
+    """Only a hub has these, since the controller apart sees no spawns."""
+
+    def __init__(self, prefix: str, registry: CollectorRegistry) -> None:
+        self.held = Gauge(
+            f"{prefix}_held_spawns", "Spawns that are waiting for a volume now", registry=registry
+        )
+        self.held_seconds = Histogram(
+            f"{prefix}_spawn_held_seconds",
+            "Time that a spawn waited for a volume, for those that did",
+            ["outcome"],
+            buckets=BUCKETS,
+            registry=registry,
+        )
+        self.saved = Counter(
+            f"{prefix}_saved_spawns",
+            "Servers that started by a pin to a stuck volume, after a release, or on a second node",
+            ["how"],
+            registry=registry,
+        )
+        self.troubled = Counter(
+            f"{prefix}_troubled_spawns",
+            "Spawns that had trouble with a volume, in any mode. Each has an entry in the record",
+            ["outcome"],
+            registry=registry,
+        )
+        self.avoidable = Counter(
+            f"{prefix}_avoidable_spawns",
+            "Troubled spawns with a remedy that the mode or the rights did not allow",
+            ["outcome"],
+            registry=registry,
+        )
+        for outcome in SPAWN_OUTCOMES:
+            for metric in (self.held_seconds, self.troubled, self.avoidable):
+                metric.labels(outcome)
+        for how in REMEDIES:
+            self.saved.labels(how)

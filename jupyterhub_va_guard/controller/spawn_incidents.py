@@ -127,7 +127,7 @@ class SpawnIncidents:
         return [entry for _, entry in self._failures.values()]
 
     @property
-    def _only_observes(self) -> bool:
+    def only_observes(self) -> bool:
         return self._controller.reports.metrics.mode == Mode.OBSERVE
 
     def waits(self, account: SpawnAccount, reason: Reason) -> None:
@@ -140,7 +140,7 @@ class SpawnIncidents:
         # With one node, a plain spawn would have joined the other pod too.
         is_held = len(self._cache.nodes.items) > 1 and any(not p.deleting for p in case.holders)
         is_stuck = is_held or bool(status and self._volumes.is_stuck(status))
-        if self._only_observes:
+        if self.only_observes:
             if not (case.node and case.node.draining):  # the scheduler would turn that pin down
                 account.unused_remedy = account.unused_remedy or incidents.PIN
             return is_stuck
@@ -164,7 +164,7 @@ class SpawnIncidents:
             decision.in_use and all(pod.deleting for pod in case.holders)
         )
         is_ruled_out = decision.reason is Reason.NOT_PERMITTED
-        if is_ruled_out or (decision.write and self._only_observes):
+        if is_ruled_out or (decision.write and self.only_observes):
             account.unused_remedy = incidents.RELEASE
 
     def meets(self, account: SpawnAccount, obstacle: Obstacle, node: str | None) -> None:
@@ -218,7 +218,7 @@ class SpawnIncidents:
         if not (saved_by or account.is_troubled or may_be_released):
             return None
         entry = replace(self._entry(account, incidents.STARTED), saved_by=saved_by)
-        if may_be_released and not (saved_by or self._only_observes):
+        if may_be_released and not (saved_by or self.only_observes):
             uids = frozenset(claim.uid for claim in claims)
             started = _Started(account, entry, uids, now(), on_entry)
             if saved := self._if_released(started, self._releases()):
@@ -300,7 +300,7 @@ class SpawnIncidents:
             actions=tuple(account.actions),
             proof=account.proof,
             unused_remedy=account.unused_remedy
-            if self._only_observes or outcome != incidents.STARTED
+            if self.only_observes or outcome != incidents.STARTED
             else None,
             held_seconds=round(account.held_seconds),
         )

@@ -69,7 +69,7 @@ _WHY: dict[str, str] = {
     Reason.PROVISIONING_FAILING: "The storage system cannot create the space for the files.",
     Reason.OTHER_PROFILE: "The files are open on a machine that cannot run the chosen profile.",
     Reason.HOME_FULL: "The storage for the files is full, so the server stops as it starts.",
-    Reason.HOME_READ_ONLY: "The storage for the files is read-only, so the server stops as it starts.",
+    Reason.HOME_READ_ONLY: "The files are read-only, so the server stops as it starts.",
 }
 ABOUT_THE_PROFILE = (Reason.UNSCHEDULABLE, Reason.OTHER_PROFILE)
 _EARLIER_PROFILE = "Have the student pick the profile that they used last time"
