@@ -158,7 +158,8 @@ def _print_next_steps(
     if sentences := dict.fromkeys(text for each in problems for text in _if_nobody_acts(each)):
         print("", *sentences, sep="\n")
     for step in steps:
-        print(f"\nFirst {printable(step.first)}. Then run" if step.first else "\nNext, run")
+        first = printable(step.first).removesuffix(".")
+        print(f"\n1. {first[0].upper()}{first[1:]}.\n2. Then run:" if first else "\nNext, run:")
         print(f"  {session.to_paste(step.command)}")
     if not (steps or problems):
         is_busy = is_waiting or any(verdict.state is State.BUSY for verdict in verdicts)

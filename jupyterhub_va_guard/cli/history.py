@@ -112,7 +112,7 @@ def _about(everything: Sequence[Incident], typed: str) -> list[Incident]:
 
 
 def _cautions(past: Past, hubs: Sequence[Hub], since: datetime) -> Iterable[str]:
-    """What keeps a short list from meaning that all was well."""
+    """Warnings that the record may be incomplete, so that a short list misleads nobody."""
     yield from (f"va-guard: {printable(error)}" for error in past.errors)
     if warning := past.dropped.warning(since):
         yield warning

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from ..rules.for_admins import printable
 from .arguments import parse
+from .lazy_client import defer_generated_code
 from .terminal import Exit, Failure, note
 
 
@@ -21,7 +22,8 @@ def main() -> NoReturn:
     logging.getLogger("va-guard").setLevel(logging.INFO)
     try:
         args = parse(sys.argv[1:])
-        # Only now, since importing the Kubernetes client takes longer than all else in --help.
+        defer_generated_code()
+        # The command is imported late, since the Kubernetes client would make --help slow.
         command = getattr(import_module(f".{args.verb}", __package__), args.verb)
         if args.verb == "rbac":
             code = command(args)
@@ -37,5 +39,5 @@ def main() -> NoReturn:
     except BrokenPipeError:  # as in `va-guard status | head`
         sys.stderr.close()
         code = Exit.NOT_DONE
-    gc.freeze()  # or Python goes through them all once more on its way out
+    gc.freeze()  # otherwise Python scans every object once more as it exits
     sys.exit(code)

@@ -17,7 +17,7 @@ from .terminal import note
 async def running(
     parts: Assembly, resync: float = timings.RESYNC, *, until_stopped: bool = False
 ) -> AsyncIterator[None]:
-    """What it repairs goes on the sweep's record. A dry run writes none."""
+    """The command's repairs go on the sweep's record. A dry run records nothing."""
     recorder = Recorder(parts, rights.SWEEP_RECORD) if parts.mode is Mode.REPAIR else None
     recording = asyncio.create_task(recorder.run()) if recorder and until_stopped else None
     task = asyncio.create_task(parts.run(resync))

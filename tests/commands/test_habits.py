@@ -3,6 +3,8 @@ import os
 import re
 import sys
 
+import pytest
+
 from testbed.processes import free_port, run
 
 
@@ -92,3 +94,23 @@ async def test_it_picks_the_cluster_that_kubectl_picks(bed, tmp_path):
     }.items():
         result = await with_files([file], "va-guard", "release", "ada", "--yes")
         assert result.returncode == 3 and f"does not support its `{key}:`" in result.stderr
+
+
+@pytest.mark.smoke
+async def test_commands_leave_the_clients_generated_code_unloaded_until_it_is_asked_for(bed):
+    script = """
+import sys
+from jupyterhub_va_guard.cli.main import main
+try:
+    main()
+finally:
+    print("generated:", sum(".client.models." in x or ".client.api." in x for x in sys.modules))
+    from kubernetes_asyncio.client import CoreV1Api, V1Pod
+    print("still there:", CoreV1Api.__name__, V1Pod.__name__)
+"""
+    words = [sys.executable, "-c", script, "doctor", "-n", await bed.new_namespace()]
+
+    result = await run(words, bed.control_plane.env)
+
+    assert "Kubernetes v1." in result.stdout, result.stderr
+    assert result.stdout.endswith("generated: 0\nstill there: CoreV1Api V1Pod\n")
