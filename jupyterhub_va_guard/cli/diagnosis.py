@@ -93,7 +93,15 @@ async def _obstacle(
     if item is None:
         return None
     start, volumes = read_item(item, parse.start), list(filter(None, cache.volumes_of(pod)))
+    parsed = None if events is None else [read_item(event, parse.pod_event) for event in events]
     if start.node is None:
+        failures = [
+            event
+            for event in parsed or ()
+            if event.reason == starts.PROVISIONING_EVENT and event.subject_uid == entry.claim.uid
+        ]
+        if failures and not entry.claim.volume:
+            return _quotable(starts.obstacle(start, (), (), parsed, failures))
         words = start.unschedulable
         return Obstacle(Reason.UNSCHEDULABLE, quotable(words)) if words else None
     attachments = [a for volume in volumes for a in cache.attachments_of[volume.name]]
@@ -102,6 +110,8 @@ async def _obstacle(
         nodes = [attachment.node for attachment in cache.attachments_of[volume.name]]
         if nodes and start.node not in nodes:
             return Obstacle(Reason.STILL_ATTACHED, f"its volume is still attached to {nodes[0]}")
-    own = None if events is None else [read_item(event, parse.pod_event) for event in events]
-    found = starts.obstacle(start, here, [volume.name for volume in volumes], own)
+    return _quotable(starts.obstacle(start, here, [volume.name for volume in volumes], parsed))
+
+
+def _quotable(found: Obstacle | None) -> Obstacle | None:
     return found and Obstacle(found.reason, found.quote and quotable(found.quote))

@@ -6,8 +6,10 @@ from dataclasses import replace
 from ..kube.api import Json, together
 from ..rules import for_admins
 from ..rules.decision import Mode, Reason
+from ..rules.facts import Pod
 from ..rules.for_admins import Step, printable
 from ..rules.incidents import Incident
+from ..rules.starts import Obstacle
 from .diagnosis import Diagnosis, diagnose
 from .evidence import evidence
 from .history import print_incidents
@@ -25,6 +27,10 @@ _POD_PROBLEMS = (
     Reason.MOUNT_FAILING,
     Reason.SANDBOX_FAILING,
     Reason.PULL_FAILING,
+    Reason.CONTAINER_FAILING,
+    Reason.PROVISIONING_FAILING,
+    Reason.HOME_FULL,
+    Reason.HOME_READ_ONLY,
 )
 """Reasons that are about the pod, for which no attachment's verdict has a next step."""
 
@@ -98,9 +104,11 @@ def _print_past(past: Sequence[Incident], session: Session) -> None:
 
 def _steps(verdicts: Sequence[Verdict], diagnoses: Sequence[Diagnosis] = ()) -> list[Step]:
     steps = [verdict.next_step for verdict in verdicts]
-    for diagnosis in diagnoses:
-        pods = (pod for pod, why in diagnosis.obstacles.items() if why.reason in _POD_PROBLEMS)
-        steps += (for_admins.step_for_pod(pod.namespace, pod.name) for pod in pods)
+    steps += (
+        for_admins.step_for_obstacle(why.reason, pod.namespace, pod.name)
+        for pod, why in _obstacles(diagnoses).items()
+        if why.reason in _POD_PROBLEMS
+    )
     return _merged(list(filter(None, steps)))
 
 
@@ -126,10 +134,14 @@ def _merged(steps: Sequence[Step]) -> list[Step]:
     return [Step("; ".join(filter(None, each)), list(command)) for command, each in firsts.items()]
 
 
+def _obstacles(diagnoses: Sequence[Diagnosis]) -> dict[Pod, Obstacle]:
+    """A pod has a diagnosis for each of its claims. One that names an error is the most useful."""
+    found = (pair for diagnosis in diagnoses for pair in diagnosis.obstacles.items())
+    return dict(sorted(found, key=lambda pair: pair[1].is_error))
+
+
 def _print_diagnoses(diagnoses: Sequence[Diagnosis], session: Session) -> None:
-    for pod, why in {
-        p: why for diagnosis in diagnoses for p, why in diagnosis.obstacles.items()
-    }.items():
+    for pod, why in _obstacles(diagnoses).items():
         quote = f": {why.quote}" if why.quote else ""
         print(f"\nThe pod {pod.name} has not started ({why.reason}){quote}")
     events = sorted({each for diagnosis in diagnoses for each in diagnosis.events or ()})

@@ -4,6 +4,7 @@ import re
 import pytest
 import yaml
 
+from testbed import error_texts
 from testbed import situations as s
 from testbed.events import Recorder, reference
 from testbed.hub import SPAWNER
@@ -282,3 +283,38 @@ async def test_explain_tells_why_a_server_does_not_start_and_later_why_it_did_no
         assert "FailedMount" in [event["reason"] for event in item["events"]]
 
     await asyncio.gather(long_ago(), just_now())
+
+
+async def test_explain_names_a_full_home_and_a_volume_that_cannot_be_made(
+    bed, own_hub, admin, paste
+):
+    hub = await own_hub()  # only a guard's pods keep their last output in their status
+
+    async def explanation(student, reason):
+        async def says_it():
+            told = (await admin("explain", student.name, "-n", hub.namespace)).stdout
+            return f"has not started ({reason})" in told and told
+
+        return await until(says_it, f"explain to say {reason}")
+
+    async def full_home():
+        student = await bed.student(hub)
+        await student.stop()
+        student.disk.write_error = error_texts.HOME_FULL
+        await student.begin_spawn(http_timeout=100)
+        await until(lambda: "exitCode" in str(student.pod()), "the first crash")
+        told = await explanation(student, "home-full")
+        assert "No space left on device" in told and "volume or quota larger" in told
+
+    async def over_the_clouds_quota():
+        student = await bed.new_student(hub)
+        await student.add_node("a")
+        bed.cluster.provisioning_errors[student.name] = error_texts.VOLUME_QUOTA
+        spawn = await student.begin_spawn()
+        await until(student.pod, "the pod")
+        told = await explanation(student, "provisioning-failing")
+        assert "VolumeLimitExceeded" in (await paste(told.splitlines()[-1])).stdout
+        del bed.cluster.provisioning_errors[student.name]
+        assert (await spawn).succeeded
+
+    await asyncio.gather(full_home(), over_the_clouds_quota())
