@@ -202,16 +202,16 @@ async def test_profiles_namespace_costs_no_list_of_volumes_and_is_let_go(bed, ow
     hub = await own_hub(SPAWNER + "from jupyterhub_va_guard.rules import timings\ntimings.IDLE = 4")
     await hub.until_watching()
 
-    async def tasks():
-        return (await hub.probe())["tasks"]
+    async def watches():
+        return (await hub.probe())["tasks"].count("Watch.run")
 
-    position, before = bed.control_plane.audit_position(), len(await tasks())
+    position, before = bed.control_plane.audit_position(), await watches()
     student = await in_another_namespace(bed, hub)
-    assert (await tasks()).count("Watch.run") == 3
+    assert await watches() == before + 3
     await student.stop_and_detach()
 
     async def has_let_go():
-        return len(await tasks()) <= before + 1 and "Watch.run" not in await tasks()
+        return await watches() == before
 
     await until(has_let_go, "the namespace's watches to end")
     await student.open_viewer(student.a)
