@@ -45,7 +45,7 @@ class LateWatch:
             if earlier:  # the news of one pod stays in order
                 await earlier
             await asyncio.sleep(due_at - monotonic())
-            with contextlib.suppress(ConnectionError):
+            with contextlib.suppress(ConnectionError, RuntimeError):  # the watch may have ended
                 await response.write(line)
 
         try:
