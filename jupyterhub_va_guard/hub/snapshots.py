@@ -1,5 +1,6 @@
 """Takes one spawn's snapshots, from the cache, KubeSpawner's pod and the clock."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -75,17 +76,18 @@ class Snapshots:
             ),
         )
 
-    async def confirm(self, state: State, seen: Snapshot, *, with_pod: bool) -> bool:
+    async def confirm(self, seen: Snapshot, *, with_pod: bool) -> bool:
         """Whether the cluster is as the snapshot has it. The pod is simply taken as it is now."""
         is_confirmed = await self._parts.confirmer.all_agree(self._subjects(seen))
-        if with_pod and state.phase is not Phase.CLEARING:
+        if with_pod:
             await self._read_the_pod()
         return is_confirmed
 
     async def look_for_a_late_pod(self) -> None:
         """A pod can come and go between two glances, or KubeSpawner's watch lag far behind."""
         if not self._was_watched and now() - self._read_at >= timings.REACTION:
-            await self._read_the_pod()
+            async with asyncio.timeout(timings.REACTION):
+                await self._read_the_pod()
 
     async def _read_the_pod(self) -> None:
         self._read_at = now()

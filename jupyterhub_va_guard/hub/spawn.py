@@ -20,6 +20,7 @@ from .private import Seams
 from .progress import Hold
 from .snapshots import Snapshots
 from .spawn_report import SpawnReport
+from .stepper import Stepper
 from .stop import Stop
 
 T = TypeVar("T")
@@ -39,16 +40,11 @@ class GuardedSpawn:
     def __init__(self, guard: Guard, spawner: Seams, began: float) -> None:
         self.hold = Hold(guard.options.contact)
         self.report = SpawnReport(guard, spawner.user.name, spawner.name)
-        self._guard, self._spawner, self._began = guard, spawner, began
-        self._state = State(spawner.user.name, only_observes=guard.only_observes)
-        self._snapshots: Snapshots | None = None
-        """None for a pod with no claims, and after a bug of the guard's."""
+        self._guard, self._spawner, self._stepper = guard, spawner, Stepper(guard, spawner, began)
         self._manifest: Any = None
         """As KubeSpawner and the admin's hooks made it."""
         self._placed: Any = None
-        self._old_pod: Stop | None = None
         self._has_a_pod = asyncio.Event()
-        self._confirmed: set[Reason] = set()
 
     async def start(self, attempt: Callable[[], Awaitable[str]]) -> str:
         """Raises what KubeSpawner does, or a 409 that names the cause if that is a volume."""
@@ -58,18 +54,16 @@ class GuardedSpawn:
                 with suppress(_StartAgain):
                     return await self._follow(starting, self._follow_the_pod())
                 await self._clear()
-                claims = self._guard.cache.claims
-                has_claims = all(
-                    claims.get((self.report.namespace, c)) for c in self.report.claim_names
-                )
+                keys = ((self.report.namespace, name) for name in self.report.claim_names)
+                has_claims = all(map(self._guard.cache.claims.get, keys))
                 starting = self._spawner.va_start_again(attempt, self._manifest, has_claims)
 
     async def wait_for_an_answer(self, waiting: Awaitable[T]) -> T:
         """The pod runs, and the hub is waiting for the server in it."""
-        self._state = replace(self._state, phase=Phase.ANSWERING)
+        self._stepper.enter(Phase.ANSWERING)
         with self._ending_on_an_error():
             answer = await self._follow(waiting, self._follow_the_pod())
-        self._end("started")
+        self.end("started")
         return answer
 
     async def create_pod(self, pod: Any, create: Callable[[Any], Awaitable[bool]]) -> bool:
@@ -86,126 +80,67 @@ class GuardedSpawn:
                 raise
             # Admission may refuse an affinity. If it was anything else, that is raised again.
             self.report.withdrew(Reason.TURNED_DOWN, f"the API server refused it: {error.body!r}")
-            self._state = self._state.unsteered(for_good=bool(error.status and error.status < 429))
+            self._unsteer(for_good=bool(error.status and error.status < 429))
             self._placed = pod
             is_created = await create(pod)
         if is_created:
             self._has_a_pod.set()
             await self._wait_for_the_scheduler()
-        elif self._old_pod:
+        elif self._stepper.old_pod:
             raise _StartAgain
         return is_created
 
     def note_deletion(self, stays: Stop | None) -> None:
         """By KubeSpawner itself, which is no reason for another pod. It may have met an old one."""
-        if self._snapshots and not self._has_a_pod.is_set():
-            self._old_pod = stays
+        if self._stepper.snapshots and not self._has_a_pod.is_set():
+            self._stepper.old_pod = stays
         self._has_a_pod.clear()
 
-    # One step
+    # The actions
 
-    async def _step(self, *, time_is_up: bool = False, may_create: bool = False) -> Action:
-        """Raises _Failure and _StartAgain. A bug gives a plain spawn."""
-        if self._snapshots is None:
-            return Create(Placement())
-        before, action = self._state, None
+    async def _carry_out(self, action: Action) -> None:
+        """Raises _Failure and _StartAgain."""
         with self._contained():
-            state, decided = await self._decide(self._snapshots, time_is_up)
-            if may_create or not isinstance(decided, Create):
-                self._state = state
-                self._tell(decided, before)
-            action = decided
-        if action is None:
-            self._snapshots, self._state = None, before.unsteered(for_good=True)
-            self.hold.update(None, held=False)
-            if not (before.attempt.placement and self._has_a_pod.is_set()):
-                return Create(Placement())
-            action = Withdraw(0, Reason.TURNED_DOWN, "the guard has failed")
+            self._note(action)
         if isinstance(action, Fail):
             raise _Failure(for_users.with_contact(action.text, self._guard.options.contact))
         if isinstance(action, Withdraw):
-            self.report.withdrew(action.reason, action.why)
-            self._old_pod = await Stop.of(self._guard, self._spawner, look_further=True)
+            self._stepper.old_pod = await Stop.of(self._guard, self._spawner, look_further=True)
             raise _StartAgain
-        return action
 
-    async def _decide(self, snapshots: Snapshots, time_is_up: bool) -> tuple[State, Action]:
-        """Whatever takes something from the user, or is grave news, rests on a fresh read."""
-        seen = snapshots.take(self._state, self._clock(time_is_up))
-        state, action = step(self._state, seen)
-        if isinstance(action, Create) or state.only_observes:
-            return state, action
-        if isinstance(action, Wait) and not is_grave(action, self._confirmed):
-            return state, action
-        is_last_word = isinstance(action, Fail) and not action.is_early
-        is_confirmed = None
-        with self._contained():
-            async with asyncio.timeout(timings.GLANCE if is_last_word else timings.REACTION):
-                is_confirmed = await snapshots.confirm(
-                    self._state, seen, with_pod=not isinstance(action, Wait)
-                )
-        if is_confirmed is None:  # undoing its own steering only gives a plain spawn back
-            is_an_undo = isinstance(action, Withdraw) and self._state.attempt.placement
-            is_confirmed = bool(is_an_undo or is_last_word or isinstance(action, Wait))
-        if not is_confirmed:
-            return self._state, Wait()
-        if isinstance(action, Wait) and action.cause:
-            self._confirmed.add(action.cause.reason)
-        fresh = snapshots.take(self._state, self._clock(time_is_up), has_fresh_pod=True)
-        return step(self._state, fresh)
-
-    def _tell(self, action: Action, before: State) -> None:
-        controller, node = self._guard.controller, self._state.attempt.node
-        if isinstance(action, Create) and action.placement.pin:
-            controller.pins[self] = [case.volume.name for case in action.pinned_to]
-        elif isinstance(action, Withdraw) or node or (isinstance(action, Wait) and action.cause):
-            controller.pins.pop(self, None)
-        match action:
-            case Create(pinned_to=[*cases], decision=decision) if decision:
-                self.report.pinned(cases, decision)
-            case Withdraw():
-                if action.is_a_move:
-                    self.report.moved()
-                for attachment in action.failed_with:
-                    controller.memory.note_failed_pin(attachment)
-                self.hold.update(action.notice, held=bool(action.notice))
-            case Wait() | Fail():
-                self._report_the_wait(action, node)
-                if isinstance(action, Wait) and not before.only_observes:
-                    self.hold.update(action.notice, held=bool(action.cause))
+    def _note(self, action: Action) -> None:
+        """For the controller, the admin and the user."""
+        controller, node = self._guard.controller, self._stepper.state.attempt.node
+        self.report.tell(action, node)
+        if isinstance(action, Create):
+            controller.pins[self] = [c.volume.name for c in action.pinned_to if action.placement]
+        elif node or not isinstance(action, Wait) or action.cause:
+            controller.pins.pop(self, None)  # the controller can see the pod by now
+        if isinstance(action, Withdraw):
+            for attachment in action.failed_with:
+                controller.memory.note_failed_pin(attachment)
+            self.hold.update(action.notice, held=bool(action.notice))
+        elif isinstance(action, Wait) and not self._guard.only_observes:
+            self.hold.update(action.notice, held=bool(action.cause))
         if self.hold.reason:
             self._spawner.slow_spawn_message_threshold = 0  # KubeSpawner would bury the reason
-
-    def _report_the_wait(self, action: Wait | Fail, node: str | None) -> None:
-        in_the_way, cause = action.in_the_way if isinstance(action, Wait) else (), action.cause
-        for each in in_the_way:
-            self.report.waits_for(each.case, each.decision)
-        if cause and cause.obstacle:
-            self.report.meets(cause.obstacle, node)
-        elif cause and not in_the_way:
-            self.report.reason = cause.reason
 
     # The phases
 
     async def _first_look(self) -> None:
-        report, spawner, parts, spec = (
-            self.report,
-            self._spawner,
-            self._guard.parts,
-            self._manifest.spec,
-        )
+        report, spawner, stepper = self.report, self._spawner, self._stepper
+        parts, spec = self._guard.parts, self._manifest.spec
         report.namespace, report.pod_name = spawner.namespace, self._manifest.metadata.name
         report.claim_names = manifest.claim_names(self._manifest, spawner.api)
         if not report.claim_names:
             return
-        self._snapshots = Snapshots(
-            self._guard, spawner, report.claim_names, spec.priority_class_name or ""
-        )
-        # If the admin has chosen the node, no scheduler will judge.
-        self._state = replace(self._state, may_steer=not spec.node_name)
-        if not self._state.only_observes:
+        priority_class = spec.priority_class_name or ""
+        stepper.snapshots = Snapshots(self._guard, spawner, report.claim_names, priority_class)
+        if spec.node_name:  # the admin has chosen the node, so no scheduler will judge
+            self._unsteer(for_good=True)
+        if not self._guard.only_observes:
             manifest.keep_last_output(self._manifest)
-            self._old_pod = await Stop.of(self._guard, spawner)
+            stepper.old_pod = await Stop.of(self._guard, spawner)
         with suppress(TimeoutError):
             async with asyncio.timeout(timings.FIRST_LOOK):
                 await parts.feed.catch_up(spawner.namespace, report.claim_names)
@@ -214,13 +149,16 @@ class GuardedSpawn:
             parts.outages.check(a_spawn_went_without=True)
 
     async def _place(self) -> Any:
-        action = await self._step(may_create=True)
+        await self._carry_out(action := await self._stepper.step(may_create=True))
         if not isinstance(action, Create):
             raise _StartAgain
         with self._contained():
             return manifest.placed(self._manifest, action.placement, self._spawner.api)
-        self._state = self._state.unsteered(for_good=True)
+        self._unsteer(for_good=True)
         return self._manifest
+
+    def _unsteer(self, *, for_good: bool) -> None:
+        self._stepper.state = self._stepper.state.unsteered(for_good=for_good)
 
     async def _wait_for_the_scheduler(self) -> None:
         """So that a pod which the node turns down gets no Secret, Service or hook call."""
@@ -228,40 +166,40 @@ class GuardedSpawn:
         has_more = (
             spawner.internal_ssl or spawner.services_enabled or spawner.after_pod_created_hook
         )
-        while has_more and self._state.awaits_the_scheduler and now() < deadline:
+        while has_more and self._stepper.state.awaits_the_scheduler and now() < deadline:
             await asyncio.sleep(timings.QUICK_GLANCE)
 
     async def _clear(self) -> None:
+        stepper = self._stepper
         if self._placed is not None and not self._has_a_pod.is_set():
-            self._state = replace(self._state, pods=self._state.pods - 1)  # it met an old pod
-        self._state, self._placed = replace(self._state, phase=Phase.CLEARING), None
+            stepper.state = replace(stepper.state, pods=stepper.state.pods - 1)  # it was not made
+        stepper.enter(Phase.CLEARING)
+        self._placed = None
         self._has_a_pod.clear()
-
-        async def until_it_may_create() -> None:
-            while not isinstance(await self._step(), Create):
-                await asyncio.sleep(self._pause)
-
-        if self._old_pod:
-            await self._follow(self._old_pod.make_way(), self._keep_stepping())
-            self._old_pod = None
-        await until_it_may_create()
+        if stepper.old_pod:
+            await self._follow(stepper.old_pod.make_way(), self._keep_stepping())
+            stepper.old_pod = None
+        while not isinstance(action := await stepper.step(), Create):
+            await self._carry_out(action)
+            await asyncio.sleep(stepper.pause)
 
     async def _follow_the_pod(self) -> None:
         await self._has_a_pod.wait()
-        if self._snapshots and self._state.phase is Phase.SCHEDULING:
-            self._snapshots.expect_a_new_pod()
+        if self._stepper.snapshots and self._stepper.state.phase is Phase.SCHEDULING:
+            self._stepper.snapshots.expect_a_new_pod()
         await self._keep_stepping()
 
     async def _keep_stepping(self) -> None:
         """It ends only by raising."""
-        while snapshots := self._snapshots:
-            await asyncio.sleep(self._pause)
+        stepper = self._stepper
+        while snapshots := stepper.snapshots:
+            await asyncio.sleep(stepper.pause)
             if self._has_a_pod.is_set():
                 with self._contained():
-                    async with asyncio.timeout(timings.REACTION):
-                        await snapshots.look_for_a_late_pod()
-            if self._has_a_pod.is_set() or self._state.phase is Phase.CLEARING:
-                await self._step()
+                    await snapshots.look_for_a_late_pod()
+            if self._has_a_pod.is_set() or stepper.state.phase is Phase.CLEARING:
+                await self._carry_out(await stepper.step())
+        self.hold.update(None, held=False)
         await asyncio.Future()
 
     async def _follow(self, work: Awaitable[T], stepping: Awaitable[None]) -> T:
@@ -273,8 +211,8 @@ class GuardedSpawn:
             # KubeSpawner's own timeout is jittered, and can come a tenth early.
             if isinstance(working.exception(), TimeoutError) and self._placed is not None:
                 steps.cancel()
-                self._state = self._state.out_of_pods()
-                await self._step(time_is_up=True)
+                self._stepper.state = self._stepper.state.out_of_pods()
+                await self._carry_out(await self._stepper.step(time_is_up=True))
             return working.result()
         finally:
             ended = asyncio.gather(working, steps, return_exceptions=True)
@@ -291,17 +229,17 @@ class GuardedSpawn:
         try:
             yield
         except _Failure as failure:
-            self._end("failed", str(failure))
-            is_late = self._state.phase is Phase.ANSWERING
+            self.end("failed", str(failure))
+            is_late = self._stepper.state.phase is Phase.ANSWERING
             raise self._spawner.va_failure(str(failure), as_timeout=is_late) from None
         except BaseException as error:
             # The hub's own timeout is a cancellation too.
-            is_cancelled = isinstance(error, asyncio.CancelledError) and self._time_left > 0
-            self._end("cancelled" if is_cancelled else "failed")
+            is_cancelled = isinstance(error, asyncio.CancelledError) and self._stepper.time_left > 0
+            self.end("cancelled" if is_cancelled else "failed")
             raise
 
-    def _end(self, outcome: str, failure: str | None = None) -> None:
-        controller, state = self._guard.controller, self._state
+    def end(self, outcome: str, failure: str | None = None) -> None:
+        controller, state = self._guard.controller, self._stepper.state
         if held_for := self.hold.end():
             metrics.SPAWN_HELD_SECONDS.labels(outcome).observe(held_for)
         controller.pins.pop(self, None)
@@ -309,35 +247,7 @@ class GuardedSpawn:
         with self._contained():
             if outcome == "started" and (pod := self._spawner.va_pod()):
                 controller.memory.note_start(pod["spec"]["nodeName"], state.nodes_at_fault)
-            self.report.ended(outcome, now() - self._began, failure)
-
-    def _clock(self, time_is_up: bool) -> Snapshot:
-        return Snapshot(
-            age=now() - self._began,
-            time_left=0 if time_is_up else self._time_left,
-            timeout=self._guard.options.timeout,
-            has_old_pod=self._old_pod is not None,
-            old_pod_stays=self._old_pod.why_it_stays if self._old_pod else None,
-        )
-
-    @property
-    def _time_left(self) -> float:
-        if self._state.phase is Phase.ANSWERING and self._spawner.va_start_has_ended():
-            return float("inf")  # the hub's wait for an answer has a timeout of its own
-        limit: float = self._spawner.start_timeout
-        return limit - min(timings.LAST_MOMENT, limit / 10) - (now() - self._began)
-
-    @property
-    def _pause(self) -> float:
-        state, age = self._state, now() - self._began
-        is_brief = state.awaits_the_scheduler or state.phase is Phase.CLEARING
-        is_brief &= age - max(state.attempt.began, state.clearing_since) < timings.REACTION
-        waits = (self._time_left, (self._guard.options.timeout or 0) - age)
-        return min(
-            timings.QUICK_GLANCE if is_brief else timings.GLANCE,
-            *(w for w in waits if w > 0),
-            timings.GLANCE,
-        )
+            self.report.ended(outcome, self._stepper.age, failure)
 
     def _contained(self) -> AbstractContextManager[None]:
         return self._guard.contained("spawn", self.report.user)

@@ -62,7 +62,10 @@ class VAGuardSpawner(private.Seams):
             raise
         finally:
             self._va_claims = tuple(spawn.report.claim_names)
-        self.va_around_the_wait_for_an_answer(spawn.wait_for_an_answer)
+        if self.server:
+            self.va_around_the_wait_for_an_answer(spawn.wait_for_an_answer)
+        else:  # it was started by another spawner, and not by the hub
+            spawn.end("started")
         return url
 
     def va_spawn_has_ended(self) -> None:
