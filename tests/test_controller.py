@@ -10,8 +10,8 @@ import pytest
 from cases import CLOUD_EVENT, NFS, RBD, VIEWER
 from virtual import World, in_virtual_time
 
-from jupyterhub_va_guard.controller.queue import now
 from jupyterhub_va_guard.kube.api import ApiError
+from jupyterhub_va_guard.kube.tasks import now
 from jupyterhub_va_guard.rules.decision import Policy
 from jupyterhub_va_guard.rules.facts import OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT
 

@@ -14,11 +14,11 @@ from prometheus_client import CollectorRegistry
 
 from jupyterhub_va_guard.controller.controller import Controller
 from jupyterhub_va_guard.controller.metrics import Metrics
-from jupyterhub_va_guard.controller.queue import now
 from jupyterhub_va_guard.controller.repair import Writing
 from jupyterhub_va_guard.controller.reports import Reports
 from jupyterhub_va_guard.kube.cache import Cache, Scope
 from jupyterhub_va_guard.kube.read import LeaseRead, NodeRead
+from jupyterhub_va_guard.kube.tasks import now
 from jupyterhub_va_guard.rules.decision import Policy
 from jupyterhub_va_guard.rules.facts import (
     SHUTDOWN_TAINT,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..kube.cache import Cache
 from ..kube.read import Reader
 from ..kube.store import Key
+from ..kube.tasks import now
 from ..rules import timings
 from ..rules.decide import depends_on_the_lease
 from ..rules.decision import Policy
@@ -23,7 +24,7 @@ from ..rules.facts import (
 from .cases import Cases
 from .hosts import Hosts
 from .memory import Memory
-from .queue import WorkQueue, now
+from .queue import WorkQueue
 from .reports import Reports
 from .status import Status, shows_effect
 

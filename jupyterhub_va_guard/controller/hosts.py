@@ -5,10 +5,11 @@ from collections.abc import Callable
 from ..kube.api import together
 from ..kube.cache import Cache
 from ..kube.read import LeaseRead, NodeRead, Reader
+from ..kube.tasks import now
 from ..rules import timings
 from ..rules.facts import Host, Node
 from ..rules.history import NodeHistory
-from .queue import WorkQueue, now
+from .queue import WorkQueue
 
 _READERS = 4
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from ..kube.tasks import now
 from ..rules import incidents
 from ..rules.incidents import Incident
 from ..rules.record import MOST_ENTRIES, Dropped, Record
-from .queue import now
 
 
 def clock(moment: float | None = None) -> datetime:

@@ -6,10 +6,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from ..kube.tasks import now
 from ..rules import timings
 from ..rules.decision import NEEDS_AN_ADMIN, OUTCOMES
 from ..rules.incidents import REMEDIES, SPAWN_OUTCOMES
-from .queue import now
 from .status import Status
 
 BUCKETS = (0.5, 1, 2.5, 5, 10, 15, 30, 60, 120, 300, 600)

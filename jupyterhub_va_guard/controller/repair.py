@@ -9,13 +9,13 @@ from functools import partial
 
 from ..kube.api import ApiError, together
 from ..kube.read import NodeRead, Reader
+from ..kube.tasks import now
 from ..kube.write import Writer
 from ..rules import for_admins, timings
 from ..rules.decision import Decision, Write
 from ..rules.drivers import detaches_named_node_only
 from ..rules.facts import Attachment, Case, Host, Node, Pod
 from .controller import Controller
-from .queue import now
 from .status import Status
 
 _NODES_AT_ONCE = 4

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..kube.api import ApiError
 from ..kube.cache import Cache
+from ..kube.tasks import now
 from ..kube.watch import OddObject
 from ..kube.write import Writer
 from ..rules import for_admins, timings
@@ -16,7 +17,6 @@ from ..rules.for_admins import log_line
 from ..rules.record import Unreadable
 from .ledger import Ledger
 from .metrics import Metrics
-from .queue import now
 from .status import Status
 from .volume_incidents import VolumeIncidents
 

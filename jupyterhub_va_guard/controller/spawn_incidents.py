@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from math import inf
 
+from ..kube.tasks import now
 from ..rules import for_admins, incidents, timings
 from ..rules.decision import Action, Decision, Mode, Reason
 from ..rules.facts import Case, Claim
@@ -17,7 +18,6 @@ from ..rules.incidents import Incident
 from ..rules.starts import Obstacle
 from .controller import Controller
 from .ledger import clock
-from .queue import now
 
 FAILURE_IS_NEWS = 3600.0
 """For this long a failed spawn is shown as a present trouble, unless its user starts again."""

@@ -10,6 +10,7 @@ from ..rules.decision import Action, Decision, Reason
 from ..rules.facts import Case
 from ..rules.for_admins import log_line, quotable
 from ..rules.incidents import Incident
+from ..rules.spawn import state as spawn
 from ..rules.starts import Obstacle
 from .controller import Controller
 from .metrics import SpawnMetrics
@@ -17,7 +18,7 @@ from .spawn_incidents import SpawnAccount, SpawnIncidents
 
 
 class SpawnReport(SpawnAccount):
-    """A spawn repeats `waits_for`, `meets` or `reason =` every few seconds while it waits."""
+    """A spawn tells it of each action, and so repeats a wait about once a second."""
 
     def __init__(
         self,
@@ -32,21 +33,29 @@ class SpawnReport(SpawnAccount):
         self._reports, self._cache = controller.reports, controller.cache
         self._told: set[Hashable] = set()
 
-    @property
-    def reason(self) -> Reason | None:
-        """Of the latest wait."""
-        return self.waits_because
+    def tell(self, action: spawn.Action, node: str | None) -> None:
+        match action:
+            case spawn.Create(decision=Decision() as decision):
+                self._pinned(action.pinned_to, decision)
+            case spawn.Withdraw():
+                if action.is_a_move:
+                    self._spawns.moved(self)
+                self.withdrew(action.reason, action.why)
+            case spawn.Wait(in_the_way=[_, *_]):
+                for each in action.in_the_way:
+                    self._waits_for(each.case, each.decision)
+        if isinstance(action, spawn.Wait | spawn.Fail) and (cause := action.cause):
+            if cause.obstacle:
+                self._meets(cause.obstacle, node)
+            elif not (isinstance(action, spawn.Wait) and action.in_the_way):
+                self._spawns.waits(self, cause.reason)
 
-    @reason.setter
-    def reason(self, reason: Reason) -> None:
-        self._spawns.waits(self, reason)
-
-    def pinned(self, cases: Sequence[Case], decision: Decision) -> None:
+    def _pinned(self, cases: Sequence[Case], decision: Decision) -> None:
         for case in cases:
             is_stuck = self._spawns.pinned(self, case, decision)
             self._decided(case, decision, volume="stuck" if is_stuck else "just-stopped")
 
-    def waits_for(self, case: Case, decision: Decision) -> None:
+    def _waits_for(self, case: Case, decision: Decision) -> None:
         self._spawns.waits_for(self, case, decision)
         status = self._controller.status_of(case.attachment)
         if status and decision.needs_an_admin:
@@ -55,7 +64,7 @@ class SpawnReport(SpawnAccount):
         if decision.write is None:  # the controller reports its writes
             self._decided(case, decision)
 
-    def meets(self, obstacle: Obstacle, node: str | None) -> None:
+    def _meets(self, obstacle: Obstacle, node: str | None) -> None:
         self._spawns.meets(self, obstacle, node)
         if self._is_news((obstacle.reason, node)):
             verb = f"would-{Action.WAIT}" if self._spawns.only_observes else Action.WAIT
@@ -64,9 +73,6 @@ class SpawnReport(SpawnAccount):
             quote = obstacle.quote and quotable(obstacle.quote)
             level = logging.WARNING if obstacle.is_error else logging.INFO
             self._log(level, verb, node=node, reason=obstacle.reason, quote=quote, **step.fields)
-
-    def moved(self) -> None:
-        self._spawns.moved(self)
 
     def withdrew(self, reason: Reason, why: str) -> None:
         self._told.add("withdrawal")
@@ -85,13 +91,12 @@ class SpawnReport(SpawnAccount):
             outcome=outcome,
             seconds=round(seconds),
             how=entry and entry.saved_by,
-            reason=self.reason if has_failed else None,
+            reason=self.waits_because if has_failed else None,
             unused_remedy=entry and entry.unused_remedy,
         )
         if failure:
-            text = (
-                f"The server of {self.user} did not start ({self.reason}), after {seconds:.0f} s."
-            )
+            cause = self.waits_because
+            text = f"The server of {self.user} did not start ({cause}), after {seconds:.0f} s."
             self._event("SpawnFailed", f"{text} The user read: {failure}"[:1000], warning=True)
 
     def _count(self, entry: Incident, is_first: bool) -> None:

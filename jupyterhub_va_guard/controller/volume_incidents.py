@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import inf
 
 from ..kube.cache import Cache
+from ..kube.tasks import now
 from ..rules import for_admins, incidents, timings
 from ..rules.decision import Action, Decision, Mode, Reason
 from ..rules.facts import Case, Claim, Pod
@@ -13,7 +14,6 @@ from ..rules.incidents import Incident
 from ..rules.record import forgetting
 from .ledger import Ledger, clock
 from .metrics import Metrics, needs_an_admin_now
-from .queue import now
 from .status import Status
 
 _PASSING = (Reason.SETTLING, Reason.RELEASING, Reason.DETACHING, Reason.ATTACHING)

@@ -7,4 +7,3 @@ from ..controller.metrics import Metrics, SpawnMetrics
 
 CONTROLLER = Metrics(metrics_prefix, REGISTRY)
 SPAWNS = SpawnMetrics(CONTROLLER.prefix, REGISTRY)
-HELD_SPAWNS, SPAWN_HELD_SECONDS = SPAWNS.held, SPAWNS.held_seconds

@@ -38,10 +38,10 @@ class Hold:
     def _set(self, reason: Notice | None) -> None:
         if reason and not self.reason:
             self._since = now()
-            metrics.HELD_SPAWNS.inc()
+            metrics.SPAWNS.held.inc()
         elif self.reason and not reason:
             self._total += now() - self._since
-            metrics.HELD_SPAWNS.dec()
+            metrics.SPAWNS.held.dec()
         self.reason = reason
 
 

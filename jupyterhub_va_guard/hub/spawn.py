@@ -8,18 +8,16 @@ from typing import Any, TypeVar
 
 from kubernetes_asyncio.client import ApiException
 
+from ..controller.spawn_report import SpawnReport
 from ..kube.tasks import now
 from ..rules import for_users, timings
 from ..rules.decision import Reason
-from ..rules.placement import Placement
-from ..rules.spawn.state import Action, Create, Fail, Phase, Snapshot, State, Wait, Withdraw
-from ..rules.spawn.step import is_grave, step
+from ..rules.spawn.state import Action, Create, Fail, Phase, Wait, Withdraw
 from . import manifest, metrics
 from .guard import Guard
 from .private import Seams
 from .progress import Hold
 from .snapshots import Snapshots
-from .spawn_report import SpawnReport
 from .stepper import Stepper
 from .stop import Stop
 
@@ -39,7 +37,9 @@ class GuardedSpawn:
 
     def __init__(self, guard: Guard, spawner: Seams, began: float) -> None:
         self.hold = Hold(guard.options.contact)
-        self.report = SpawnReport(guard, spawner.user.name, spawner.name)
+        self.report = SpawnReport(
+            guard.controller, guard.spawns, metrics.SPAWNS, spawner.user.name, spawner.name
+        )
         self._guard, self._spawner, self._stepper = guard, spawner, Stepper(guard, spawner, began)
         self._manifest: Any = None
         """As KubeSpawner and the admin's hooks made it."""
@@ -241,7 +241,7 @@ class GuardedSpawn:
     def end(self, outcome: str, failure: str | None = None) -> None:
         controller, state = self._guard.controller, self._stepper.state
         if held_for := self.hold.end():
-            metrics.SPAWN_HELD_SECONDS.labels(outcome).observe(held_for)
+            metrics.SPAWNS.held_seconds.labels(outcome).observe(held_for)
         controller.pins.pop(self, None)
         self._spawner.va_spawn_has_ended()
         with self._contained():
