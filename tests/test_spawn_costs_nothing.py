@@ -49,6 +49,17 @@ async def test_pin_ends_when_the_container_cannot_be_created(bed, hub):
     assert "reason=container-failing" in line and "subPath" in line
 
 
+async def test_pin_ends_when_the_node_cannot_attach_an_ephemeral_volume(bed, hub):
+    student = await bed.student(hub)
+    await s.just_stopped(student)
+    student.a.attach_error = error_texts.ATTACHMENT_LIMIT
+
+    spawn = await student.spawn(start_timeout=90, **student.with_ephemeral_volume)
+
+    assert spawn.succeeded and student.node() is student.b, spawn.messages
+    assert "reason=attach-failing" in student.log("va-guard: withdraw")[0]
+
+
 async def test_wait_for_a_node_that_is_being_emptied_takes_few_pods(bed, hub):
     async def play(make_unfit):
         student = await bed.student(hub)

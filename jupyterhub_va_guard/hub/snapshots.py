@@ -54,7 +54,7 @@ class Snapshots:
         )
         node = (pod.node or state.attempt.node) if pod else None
         hears_events = self._parts.feed.hears_pod_events(self._namespace)
-        obstacle = self._obstacle(pod, volumes, hears_events) if pod else None
+        obstacle = self._obstacle(pod, hears_events) if pod else None
         named_node, last_node = self._where_the_disk_may_be(obstacle, volumes, node)
         nodes = {each.attachment.node for each in held}
         return replace(
@@ -116,9 +116,13 @@ class Snapshots:
             controller.memory.had_failed_pin(attachment),
         )
 
-    def _obstacle(self, pod: Start, volumes: Sequence[Volume], hears: bool) -> Obstacle | None:
+    def _obstacle(self, pod: Start, hears: bool) -> Obstacle | None:
         cache = self._cache
-        claims = filter(None, (cache.claims.get((self._namespace, c)) for c in self._claims))
+        # A pod's ephemeral claims can fail too, and only the pod itself names them.
+        watched = cache.pods.get((self._namespace, self._name))
+        names = watched.claims if watched and watched.uid == pod.uid else self._claims
+        claims = filter(None, (cache.claims.get((self._namespace, name)) for name in names))
+        volumes = list(filter(None, (cache.volume_of(self._namespace, name) for name in names)))
         return starts.obstacle(
             pod,
             [a for v in volumes for a in cache.attachments_of[v.name] if a.node == pod.node],

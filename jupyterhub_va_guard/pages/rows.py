@@ -46,7 +46,7 @@ class Row:
             self.node and f"Node: {self.node}",
             f"Cause ({self.reason}): {self.advice.why}",
             self.quote and f"Error: {self.quote}",
-            f"First {self.step.first}. Then run:" if self.step.first else "To see more, run:",
+            *(self.step.lines if self.step.first else ["To see more, run:"]),
             f"  {shlex.join(self.step.command)}",
         )
         return "\n".join(filter(None, lines))
@@ -66,6 +66,7 @@ class Row:
             "needs": self.advice.needs,
             "what_to_do": self.advice.what_to_do,
             "first": (self.step and self.step.first) or None,
+            "then": self.step and self.step.then,
             "run": self.step and shlex.join(self.step.command),
         }
 

@@ -16,7 +16,9 @@ from .facts import SHUTDOWN_TAINT, Case, Kubelet, Machine
 from .machines import why_it_cannot_write
 from .timings import REACTION, SETTLE
 
-NOT_IN_THE_WAY = Decision(Action.PROCEED, None, Reason.NOT_IN_THE_WAY, "it blocks nothing")
+NOT_IN_THE_WAY = Decision(
+    Action.PROCEED, None, Reason.NOT_IN_THE_WAY, "the attachment blocks nothing"
+)
 _UNUSED = "no pod uses the claim there"
 _FORCEABLE = (
     Reason.MAY_BE_WRITING,
@@ -50,7 +52,7 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     def release_once_settled(rule: int, reason: Reason, proof: str, heard: bool) -> Decision:
         if settled and heard:
             return _release(case, rule, reason, f"{proof}; {_UNUSED}")
-        return _wait(rule, Reason.SETTLING, f"it must first be sure that {proof}")
+        return _wait(rule, Reason.SETTLING, f"the guard waits {SETTLE:g} s to be sure that {proof}")
 
     if not volume.can_block_a_spawn:
         return NOT_IN_THE_WAY
@@ -60,10 +62,10 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
             if settled and (case.attached_elsewhere_since or case.not_found_for >= REACTION):
                 drop = Write.DROP_FINALIZER
                 return Decision(Action.DROP_FINALIZER, 1, Reason.DEAD_ATTACHMENT, why, drop)
-            return _wait(1, Reason.SETTLING, f"{why}; this must last")
+            return _wait(1, Reason.SETTLING, f"{why}; the guard waits to see whether that lasts")
         if attachment.detach_error:
-            return _wait(2, Reason.DETACH_FAILING, "the driver cannot detach it")
-        return _wait(2, Reason.DETACHING, "the driver is detaching it")
+            return _wait(2, Reason.DETACH_FAILING, "the driver cannot detach the volume")
+        return _wait(2, Reason.DETACHING, "the driver is detaching the volume")
 
     # Rows 3, 4 and 5: the machine is off or gone.
     proof = why_it_cannot_write(case.host, volume, attachment.created, policy)
@@ -95,19 +97,23 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
 
     if not attachment.attached:
         if attachment.attach_error:
-            return _wait(7, Reason.ATTACH_FAILING, "the driver cannot attach it")
-        return _wait(7, Reason.ATTACHING, "the driver is attaching it")
+            return _wait(7, Reason.ATTACH_FAILING, "the driver cannot attach the volume")
+        return _wait(7, Reason.ATTACHING, "the driver is attaching the volume")
     if volume.claim.single_pod and case.holders:
         return _wait(7, Reason.SINGLE_POD, "the claim allows one pod, and has one")
 
     if may_pin and not silent:
-        return Decision(Action.PIN, 8, Reason.STILL_ATTACHED, "the node is Ready and has it")
+        return Decision(
+            Action.PIN, 8, Reason.STILL_ATTACHED, "the volume is attached to this Ready node"
+        )
 
     if case.holders:
         return _wait(9, Reason.HOLDER, "a pod uses the claim")
 
     if not (silent or case.in_use_entry or case.entry_removed) and case.handle_confirmed:
-        return release_once_settled(10, Reason.UNMOUNTED, "a live kubelet has unmounted it", live)
+        return release_once_settled(
+            10, Reason.UNMOUNTED, "a live kubelet has unmounted the volume", live
+        )
 
     is_harmless = storage is Storage.NETWORK_FILESYSTEM and not detach_can_break_the_mount(volume)
     if not silent and is_harmless:
@@ -115,11 +121,11 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
         return release_once_settled(11, Reason.NETWORK_FILESYSTEM, why, live)
 
     if not settled:
-        return _wait(12, Reason.SETTLING, "the kubelet may be about to unmount it")
+        return _wait(12, Reason.SETTLING, "the kubelet may be about to unmount the volume")
     if silent:
         return _wait(12, Reason.UNPROVEN, "the kubelet has stopped renewing its Lease")
     if not case.in_use_entry:
-        return _wait(12, Reason.UNPROVEN, "nothing shows that the node has unmounted it")
+        return _wait(12, Reason.UNPROVEN, "nothing shows that the node has unmounted the volume")
     if node and node.draining:
         why = "the node is being drained, and lists this volume as in use"
         return _wait(12, Reason.DRAINING, why)
@@ -144,7 +150,9 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
     node = case.node
     if node is None:
         if case.unchanged_for < REACTION and not case.holders:
-            return _wait(6, Reason.SETTLING, "the node is deleted, and the cloud may yet say why")
+            return _wait(
+                6, Reason.SETTLING, "the node is deleted, and the cloud's Event may follow"
+            )
         doubt = "the node is deleted, but nothing shows that its machine is gone"
         if case.host.cloud_deletions:
             doubt = "the cloud deleted the node, but it also does so for machines it cannot see"
@@ -153,7 +161,7 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
         if SHUTDOWN_TAINT in node.taints and not case.host.evidence:
             doubt = "the node has the cloud's shutdown taint, but may have started since"
         elif SHUTDOWN_TAINT in node.taints:
-            doubt = "the cloud says the node is off, but it is not certain to stay so"
+            doubt = "the cloud says the node is off, but it may be only suspended"
     elif case.machine is Machine.UNCONFIRMED:
         why = f"the node does not have {case.attachment.driver}'s plugin, so it cannot unmount"
         return _wait(6, Reason.PLUGIN_MISSING, why)
@@ -164,7 +172,7 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
         doubt = "the node is newer than the attachment, so another machine may have the volume"
     else:
         return None
-    return _wait(6, Reason.MAY_BE_WRITING, f"{doubt}; it may still be writing")
+    return _wait(6, Reason.MAY_BE_WRITING, f"{doubt}; the machine may still be writing")
 
 
 def _release(case: Case, rule: int | None, reason: Reason, proof: str) -> Decision:
@@ -180,13 +188,15 @@ def next_write(case: Case, rule: int | None, reason: Reason, proof: str) -> Deci
         return Decision(Action.RELEASE, rule, reason, proof, Write.REMOVE_IN_USE_ENTRY)
     # This also keeps a second guard from deleting what the first has just released.
     if (case.entry_removed or case.known_to_controller) and case.unchanged_for < SETTLE:
-        return _wait(rule, Reason.RELEASING, "it is released, and Kubernetes is to detach it")
+        return _wait(
+            rule, Reason.RELEASING, "the volume is released, and Kubernetes will detach it"
+        )
     return Decision(Action.RELEASE, rule, reason, proof, Write.DELETE_ATTACHMENT)
 
 
 def if_permitted(decision: Decision, policy: Policy) -> Decision:
     if decision.write and decision.write not in policy.writes:
-        limit = f"{decision.proof}; the mode or a missing right rules out {decision.write}"
+        limit = f"{decision.proof}; but the mode or a missing right forbids {decision.write}"
         return _wait(decision.rule, Reason.NOT_PERMITTED, limit)
     return decision
 

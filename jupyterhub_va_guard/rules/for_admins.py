@@ -9,15 +9,36 @@ from typing import NamedTuple
 from .decision import Decision, Reason
 from .facts import OUT_OF_SERVICE_TAINT, Case, Host
 
+_SLOW = "wait, since this step can take minutes and has reported no error"
+_FIRST_FOR_A_POD = {
+    Reason.ATTACHING: _SLOW,
+    Reason.MOUNTING: _SLOW,
+    Reason.HOME_FULL: "make the user's volume or quota larger, or delete some of their files",
+    Reason.HOME_READ_ONLY: "look for I/O errors in the node's log, and check the filesystem",
+    Reason.OTHER_PROFILE: (
+        "ask the user to choose the profile that they used last time. The volume is stuck on a "
+        "node that cannot run this profile"
+    ),
+}
+
 
 class Step(NamedTuple):
+    """The safe step comes first, and a command that can do harm only under its own condition."""
+
     first: str
-    """What to make sure of, and what else the command does."""
     command: list[str]
+    then: str = "then run"
+    """What leads up to the command."""
 
     @property
     def fields(self) -> dict[str, str]:
-        return {"first": self.first, "run": shlex.join(self.command)}
+        return {"first": self.first, "then": self.then, "run": shlex.join(self.command)}
+
+    @property
+    def lines(self) -> list[str]:
+        """All but the command, as a numbered list."""
+        first, then = (printable(text[:1].upper() + text[1:]) for text in (self.first, self.then))
+        return [f"1. {first}.", f"2. {then}:"] if first else ["Next, run:"]
 
 
 def driver_error(case: Case, decision: Decision) -> str | None:
@@ -43,38 +64,41 @@ def quotable(text: str) -> str:
 def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None = None) -> Step:
     """For a node that is lost, with all that is on it."""
     if host.node and not host.node.ready:
-        taint = f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"
         return Step(
-            f"confirm in your cloud's or hypervisor's console that {host.name} is off. The taint "
-            "evicts every pod there, of any namespace. Remove it only after the machine has been "
-            "switched off and on again, by the same command with a - at the taint's end",
-            ["kubectl", "taint", "node", host.name, taint],
+            f"bring {host.name} back, or switch it off in your cloud's or hypervisor's console",
+            [
+                "kubectl",
+                "taint",
+                "node",
+                host.name,
+                f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute",
+            ],
+            "only if the machine is off, set the out-of-service taint. It evicts every pod there, "
+            "in all namespaces. Remove it only after the machine has been off and on again, with "
+            "the same command and a - at its end",
         )
     return Step(
-        f"confirm that the machine that was {host.name} is off; this frees all of the hub's "
-        "volumes there",
+        f"check that the machine which was the node {host.name} is off",
         command("release", namespace, user_namespace_prefix, f"node/{host.name}"),
+        "only if it is off, free all of this hub's volumes there",
     )
 
 
 def step_for_pod(namespace: str, name: str) -> Step:
     describe = ["kubectl", "describe", "pod", "--namespace", namespace, name]
-    return Step("mend what the pod's Events report; this only shows them", describe)
+    return Step("fix the error that the pod's Events report", describe, "to see the Events, run")
 
 
 def step_for_obstacle(reason: Reason, namespace: str, pod: str) -> Step:
-    advice = {
-        Reason.HOME_FULL: "make the user's volume or quota larger, or delete some of their files",
-        Reason.HOME_READ_ONLY: "look for I/O errors in the node's log, and check the filesystem",
-        Reason.OTHER_PROFILE: "ask the user to choose the profile that they used last time, since "
-        "the volume is stuck on a node that cannot run this one",
-    }.get(reason)
     if reason is Reason.PROVISIONING_FAILING:
         selector = "--field-selector=reason=ProvisioningFailed"
-        events = ["kubectl", "get", "events", "--namespace", namespace, selector]
-        return Step("fix the driver's error. Kubernetes retries by itself", events)
+        return _watch_the_driver(["kubectl", "get", "events", "--namespace", namespace, selector])
     step = step_for_pod(namespace, pod)
-    return step._replace(first=advice) if advice else step
+    return step._replace(first=_FIRST_FOR_A_POD.get(reason, step.first))
+
+
+def _watch_the_driver(words: list[str]) -> Step:
+    return Step("fix the driver's error. Kubernetes retries by itself", words, "to watch it, run")
 
 
 def command(verb: str, namespace: str, user_namespace_prefix: str | None, *words: str) -> list[str]:
@@ -90,34 +114,42 @@ def target(case: Case) -> str:
 def next_step(case: Case, decision: Decision) -> Step | None:
     claim, node = case.volume.claim, case.attachment.node
     release = command("release", claim.namespace, None, target(case))
-    unmounted = f"confirm on {node} that the disk is unmounted"
+    if_unmounted = f"only if you have seen on {node} that the disk is not mounted, release it"
     match decision.reason:
         case Reason.MAY_BE_WRITING if case.node and not case.node.ready:
             return step_for_node(case.host, claim.namespace)
         case Reason.MAY_BE_WRITING:
-            machine = printable(case.attachment.node_id or node)
-            return Step(f"confirm that the machine {machine} is off", release)
+            first = f"check that the machine {printable(case.attachment.node_id or node)} is off"
+            return Step(first, release, "only if it is off, release the volume")
         case Reason.DEAD_HOLDER:
             pods = [pod.name for pod in case.holders if pod.server is None]
             force = ["kubectl", "delete", "pod", "--force", "--namespace", claim.namespace, *pods]
-            return Step(f"confirm that {node} will stay off", force)
+            then = "then delete the pod that still has the claim there"
+            return Step(f"make sure that {node} will stay off", force, then)
         case Reason.PLUGIN_MISSING:
-            mend = f"start {printable(case.attachment.driver)}'s plugin on {node}"
-            return Step(f"{unmounted} (if it is mounted, {mend} and run nothing)", release)
+            first = f"start the node plugin of {printable(case.attachment.driver)} on {node}"
+            return Step(f"{first}. That is normally enough", release, if_unmounted)
         case Reason.STILL_MOUNTED:
-            mend = f"make room on {node} for the user's next server"
-            return Step(f"{unmounted} (if it is mounted, {mend} and run nothing)", release)
-        case Reason.DRAINING | Reason.UNPROVEN:
-            return Step(unmounted, release)
+            first = f"make room on {node}, so that the user's server can start there"
+            return Step(first, release, if_unmounted)
+        case Reason.DRAINING:
+            first = f"uncordon {node}, or find out in its kubelet's log why the unmount is stuck"
+            return Step(first, release, if_unmounted)
+        case Reason.UNPROVEN:
+            return Step(f"check that the kubelet on {node} is working", release, if_unmounted)
         case Reason.ATTACHED_ELSEWHERE:
-            return Step("stop every server that uses the claim", release)
+            then = "if no guard then releases the old attachment, run"
+            return Step("stop every server that uses the claim", release, then)
         case Reason.DETACH_FAILING | Reason.ATTACH_FAILING:
-            describe = ["kubectl", "describe", "volumeattachment", case.attachment.name]
-            first = "mend what the driver reports, and it tries again; this only shows how it goes"
-            return Step(first, describe)
+            return _watch_the_driver(
+                ["kubectl", "describe", "volumeattachment", case.attachment.name]
+            )
         case Reason.NOT_PERMITTED:
-            first = "switch to an account that may release volumes; this shows the risk, and asks"
-            return Step(first, [*release, *["--drop-finalizer"] * case.attachment.deleting])
+            return Step(
+                "switch to an account that may release volumes",
+                [*release, *["--drop-finalizer"] * case.attachment.deleting],
+                "then run this. It shows the risk, and asks before it changes anything",
+            )
     return None
 
 
@@ -129,7 +161,10 @@ def what_kubernetes_does(case: Case, decision: Decision) -> str | None:
             "Kubernetes forces the detach 6 minutes after the pod there is deleted by force, "
             "even if the machine is still writing"
         )
-    return "Kubernetes forces the detach 6 minutes after the last pod there went, if it is set to"
+    return (
+        "Kubernetes forces the detach 6 minutes after the last pod there was deleted, unless "
+        "your cluster has turned that off"
+    )
 
 
 def line_about(
@@ -170,7 +205,7 @@ def event_about(verb: str, case: Case, decision: Decision) -> str:
         f"{decision.proof}."
     )
     if step := next_step(case, decision):
-        text += f" First {step.first}, then run `{shlex.join(step.command)}`."
+        text += f" {' '.join(step.lines)} `{shlex.join(step.command)}`."
     text += (
         f" VolumeAttachment {attachment.name}, uid {attachment.uid}, driver {attachment.driver}, "
         f"node id {attachment.node_id or 'none'}, handle {case.volume.handle or 'in-tree'}."

@@ -54,7 +54,9 @@ class ManualOverride(Judge):
             if may_drop and is_stuck and not case.holders:
                 drop = Write.DROP_FINALIZER
                 return Decision(Action.DROP_FINALIZER, None, Reason.MANUAL, _WORD, drop)
-            return Decision(Action.WAIT, None, Reason.DETACHING, "the driver is detaching it")
+            return Decision(
+                Action.WAIT, None, Reason.DETACHING, "the driver is detaching the volume"
+            )
         if case.host.shows_life_since(shown.host):
             return replace(changed, proof="the node has come back")
         if case.holders_are_dead:

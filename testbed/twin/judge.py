@@ -48,7 +48,7 @@ def judge(situation: Situation, plain: Story, guarded: Story) -> list[Violation]
         and not _did_just_what_plain_does(situation, plain, guarded)
     )
     is_sure = is_comparable and _is_surely_in_time(situation, plain.pods[-1].running_at)
-    is_comparable &= not _met_the_broken_home_sooner(situation, guarded)
+    is_comparable &= not _met_the_broken_home_sooner(situation, plain, guarded)
     latest = plain.seconds + SPARE_SECONDS + situation.storage.move_seconds
     found = {
         Violation.NOT_STARTED: is_sure and not guarded.started,
@@ -82,13 +82,12 @@ def _is_surely_in_time(situation: Situation, seconds: float | None) -> bool:
     return seconds is not None and seconds < _SURE_SHARE * situation.start_timeout
 
 
-def _met_the_broken_home_sooner(situation: Situation, guarded: Story) -> bool:
-    """Plain KubeSpawner was only so slow that the home had been mended when its server ran."""
-    ran_at = guarded.pods[-1].running_at if guarded.pods else None
-    return ran_at is not None and any(
-        fault.kind in OF_THE_HOME and fault.is_on_at(ran_at) and fault.is_on_at(guarded.seconds)
-        for fault in situation.faults
-    )
+def _met_the_broken_home_sooner(situation: Situation, plain: Story, guarded: Story) -> bool:
+    """Plain KubeSpawner's server ran so much later that it saw the home mended."""
+    ran_at, plain_ran_at = (s.pods[-1].running_at if s.pods else None for s in (guarded, plain))
+    if ran_at is None or plain_ran_at is None or ran_at > plain_ran_at:
+        return False
+    return any(fault.kind in OF_THE_HOME and fault.is_on_at(ran_at) for fault in situation.faults)
 
 
 def _cost_a_neighbour(situation: Situation, plain: Story, guarded: Story) -> bool:

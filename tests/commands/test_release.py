@@ -98,7 +98,7 @@ async def test_writes_without_the_right_fail_in_one_line(bed, hub, command, arra
     (student,) = await arrange((s.node_deleted,))
     await bed.grant(hub.namespace, "observe")
 
-    assert "rules out delete-attachment" in (await command("sweep", "--apply", code=1)).stdout
+    assert "forbids delete-attachment" in (await command("sweep", "--apply", code=1)).stdout
     refusal = await command("release", student.name, "--yes", code=3)
     assert "a missing right" in refusal.stderr.splitlines()[-1]
 
