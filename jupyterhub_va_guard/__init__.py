@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .hub.options import VAGuard
     from .hub.spawner import VAGuardSpawner, post_stop_hook, pre_spawn_hook
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["VAGuard", "VAGuardSpawner", "post_stop_hook", "pre_spawn_hook"]
 
 

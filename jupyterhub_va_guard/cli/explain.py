@@ -1,6 +1,6 @@
 """`va-guard explain TARGET`: how things stand, what happened before, and the next step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..kube.api import Json, together
@@ -47,7 +47,10 @@ async def explain(session: Session) -> Exit:
     past, shared = _past_of(target, seen), [entry.claim.name for entry in target.shared]
     if session.wants_data:
         items = [_as_json(*pair) for pair in zip(target.entries, diagnoses, strict=True)]
-        to_do = [{"first": s.first or None, "run": session.to_paste(s.command)} for s in steps]
+        to_do = [
+            {"first": s.first or None, "then": s.then, "run": session.to_paste(s.command)}
+            for s in steps
+        ]
         history = None if past is None else [each.as_json() for each in past]
         data = {"items": items, "next": to_do, "history": history, "shared_claims": shared}
         session.print_data(data)
@@ -122,16 +125,24 @@ def _steps_for_node(target: Target) -> list[Step]:
             verb, own = step.command[1], for_admins.target(verdict.case)
             words = [f"node/{target.node}" if word == own else word for word in step.command[4:]]
             command = for_admins.command(verb, scope.namespace, scope.user_namespace_prefix, *words)
-            step = Step(step.first and f"for each volume above, {step.first}", command)
+            first = step.first and f"for each volume above, {step.first}"
+            step = Step(first, command, step.then)
         steps += filter(None, [step])
     return _merged(steps)
 
 
 def _merged(steps: Sequence[Step]) -> list[Step]:
-    firsts: dict[tuple[str, ...], dict[str, None]] = {}
+    by_command: dict[tuple[str, ...], list[Step]] = {}
     for step in steps:
-        firsts.setdefault(tuple(step.command), {})[step.first] = None
-    return [Step("; ".join(filter(None, each)), list(command)) for command, each in firsts.items()]
+        by_command.setdefault(tuple(step.command), []).append(step)
+
+    def joined(texts: Iterable[str]) -> str:
+        return "; ".join(filter(None, dict.fromkeys(texts)))
+
+    return [
+        Step(joined(s.first for s in each), list(command), joined(s.then for s in each))
+        for command, each in by_command.items()
+    ]
 
 
 def _obstacles(diagnoses: Sequence[Diagnosis]) -> dict[Pod, Obstacle]:
@@ -170,8 +181,7 @@ def _print_next_steps(
     if sentences := dict.fromkeys(text for each in problems for text in _if_nobody_acts(each)):
         print("", *sentences, sep="\n")
     for step in steps:
-        first = printable(step.first).removesuffix(".")
-        print(f"\n1. {first[0].upper()}{first[1:]}.\n2. Then run:" if first else "\nNext, run:")
+        print("", *step.lines, sep="\n")
         print(f"  {session.to_paste(step.command)}")
     if not (steps or problems):
         is_busy = is_waiting or any(verdict.state is State.BUSY for verdict in verdicts)

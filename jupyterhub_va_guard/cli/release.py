@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from ..controller.assembly import Assembly
-from ..controller.queue import now
+from ..kube.tasks import now
 from ..rules import for_admins, timings
 from ..rules.decision import Mode, Policy, Reason
 from ..rules.drivers import Storage, classify, detaches_named_node_only, is_ceph_rbd

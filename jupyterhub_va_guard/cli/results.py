@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from ..controller.assembly import Assembly
-from ..controller.queue import now
 from ..controller.status import Status
 from ..kube.api import Json
+from ..kube.tasks import now
 from ..rules import timings
 from ..rules.decision import Decision, Reason
 from ..rules.facts import Case

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from ..controller.queue import now
 from ..kube import rights
 from ..kube.api import ApiError
+from ..kube.tasks import now
 from ..rules import timings
 from ..rules.decide import NOT_IN_THE_WAY
 from ..rules.decision import Decision, Mode, Policy
@@ -109,8 +109,8 @@ async def _run_until_stopped(seen: Survey, session: Session) -> None:
         )
         if args.apply:  # a dry run must not take the Lease of a sweep that repairs
             user_name = await unless_forbidden(rights.own_user_name(session.api))
-            saying = parts.keep_saying_that_it_runs(rights.SWEEP_LEASE, user_name=user_name)
-            stack.callback(asyncio.create_task(saying).cancel)
+            renewing = parts.renew_lease(rights.SWEEP_LEASE, user_name=user_name)
+            stack.callback(asyncio.create_task(renewing).cancel)
         mode = "" if args.apply else ", as a dry run"
         note(f"Sweeping {seen.where} of {session.cluster} from now on{mode}.")
         renewed = -timings.LONGEST_RETRY

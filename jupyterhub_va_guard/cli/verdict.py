@@ -154,6 +154,7 @@ class Verdict:
             "driver_error": for_admins.driver_error(case, decision),
             "automatic": self.is_automatic,
             "first": (step and step.first) or None,
+            "then": step and step.then,
             "run": step and self.hub.session.to_paste(step.command),
         }
 

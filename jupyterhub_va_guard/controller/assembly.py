@@ -72,7 +72,7 @@ class Assembly:
             start("repair", self._repairer.run)
             start("repair", partial(self.controller.run, resync))
 
-    async def keep_saying_that_it_runs(self, lease: str, **more: Any) -> None:
+    async def renew_lease(self, lease: str, **more: Any) -> None:
         policy = self.controller.cases.policy
         settings = {
             "version": __version__,

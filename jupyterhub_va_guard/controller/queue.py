@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 from ..kube.tasks import longer
-from ..kube.tasks import now as now
 
 _KEYS_A_TURN = 50
 

@@ -138,8 +138,8 @@ class Writing(Repairer):
         removed = []
         if (dead := self._dead_servers(host, pods)[:most]) and await may(Write.REMOVE_SERVER):
             is_fresh = partial(self._is_as_read, host, fresh)
-            removed = await _each(self._remove(pod, why, is_fresh) for pod, why in dead)
-            gone = {pod.uid for (pod, _), went in zip(dead, removed, strict=True) if went}
+            gone: set[str] = set()
+            removed = await _each(self._remove(pod, why, is_fresh, gone) for pod, why in dead)
             pods = [pod for pod in pods if pod.uid not in gone]
             if most:
                 return removed
@@ -272,7 +272,9 @@ class Writing(Repairer):
             self._reports.wrote(repair.status, repair.decision, repair.case)
         return written
 
-    async def _remove(self, pod: Pod, decision: Decision, is_fresh: Callable[[], bool]) -> bool:
+    async def _remove(
+        self, pod: Pod, decision: Decision, is_fresh: Callable[[], bool], gone: set[str]
+    ) -> bool:
         was_unconfirmed = self._reports.may_have_removed(pod)
         try:
             removed = await self._writer.remove_server(pod, is_fresh)
@@ -283,7 +285,9 @@ class Writing(Repairer):
         was_told_by_the_watch = was_unconfirmed and not self._reports.may_have_removed(pod)
         if removed and not was_told_by_the_watch:
             self._reports.removed_server(pod, decision)
-        return removed
+        if removed is not False:
+            gone.add(pod.uid)
+        return bool(removed)
 
     async def _remove_labels_that_are_left(self) -> None:
         """By a crash in the middle of a write. Everyone's writes to what has one are slow."""

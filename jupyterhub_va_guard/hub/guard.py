@@ -96,10 +96,8 @@ class Guard:
             # The client is closed when the hub cancels its tasks on the way out.
             async with client, asyncio.TaskGroup() as group:
                 group.create_task(self.parts.run())
-                saying = self.parts.keep_saying_that_it_runs(
-                    rights.HUB_LEASE, timeout=options.timeout
-                )
-                group.create_task(saying)
+                renewing = self.parts.renew_lease(rights.HUB_LEASE, timeout=options.timeout)
+                group.create_task(renewing)
                 group.create_task(self.recorder.run())
                 on_failure = partial(self._on_failure, "startup")
                 group.create_task(keep_running(self.missing_rights.run, on_failure))

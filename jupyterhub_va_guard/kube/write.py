@@ -12,6 +12,8 @@ from . import rights
 from .api import ATTACHMENTS, EVENTS, NODES, PODS, USER_AGENT, Api, ApiError, Json
 
 _AT_ONCE = 8
+_PODS_AT_ONCE = 64
+"""A node's release waits for its last pod, and each batch takes a turn of a busy hub's loop."""
 # Without the right to release, removing a server would only start Kubernetes' own timer.
 _ALSO_NEEDS = {
     Write.DROP_FINALIZER: [rights.CREATE_EVENTS],
@@ -31,6 +33,7 @@ class Writer:
         self.label = rights.label_key(hub_namespace)
         self._must_label = False
         self._turn, self._only_turn = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
+        self._pods_turn = asyncio.Semaphore(_PODS_AT_ONCE)
 
     async def may(self, write: Write, namespace: str) -> bool:
         """Asked each time, so that a right counts from the moment that it is granted."""
@@ -70,9 +73,10 @@ class Writer:
 
         return await self._confined(attachment, write)
 
-    async def remove_server(self, pod: Pod, is_fresh: IsFresh) -> bool:
-        async with self._turn:
-            return is_fresh() and await self.delete_pod(pod)
+    async def remove_server(self, pod: Pod, is_fresh: IsFresh) -> bool | None:
+        """None if someone else has removed it."""
+        async with self._pods_turn:
+            return is_fresh() and (await self.delete_pod(pod) or None)
 
     async def delete_pod(self, pod: Pod, grace: int = 0) -> bool:
         """A later pod of the same name is left alone. A spawn does not queue behind repairs."""
