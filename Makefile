@@ -13,10 +13,13 @@ VENV := .venv-$(HUB)
 BIN := $(VENV)/bin
 export TESTBED_KUBERNETES := $(KUBERNETES)
 
-.PHONY: test lint smoke real real-figures root demo playground soak twin search bench reference programs
+.PHONY: test unit lint smoke real real-figures root demo playground soak twin search bench reference programs
 
 test: lint programs
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+unit: $(VENV)/installed
+	$(BIN)/pytest -n auto tests/unit $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -31,16 +34,16 @@ real: root programs
 	@$(BIN)/python -m testbed.real $(BIN)/pytest -n $(REAL_WORKERS) --dist worksteal -m real $(ARGS)
 
 real-figures: root programs
-	@$(BIN)/python -m testbed.real $(BIN)/python -m testbed.bench.real $(ARGS)
+	@$(BIN)/python -m testbed.real $(BIN)/python -m testbed.runs.bench.real $(ARGS)
 
 root:
 	$(if $(filter 0,$(shell id -u)),,$(error Real nodes need root, for namespaces and cgroups))
 
 demo playground soak twin bench: programs
-	@$(BIN)/python -m testbed.$@ $(ARGS)
+	@$(BIN)/python -m testbed.runs.$@ $(ARGS)
 
 search: $(VENV)/installed
-	@$(BIN)/python -m testbed.search $(ARGS)
+	@$(BIN)/python -m testbed.runs.search $(ARGS)
 
 reference: $(VENV)/installed
 	$(BIN)/python docs/make_reference.py > docs/reference.md
@@ -48,7 +51,7 @@ reference: $(VENV)/installed
 	$(BIN)/python chart/make_rights.py
 
 programs: $(VENV)/installed
-	@$(BIN)/python -m testbed.programs
+	@$(BIN)/python -m testbed.control_plane.programs
 
 $(VENV)/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv $(VENV)

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from jupyterhub_va_guard.cli import manifests as rbac
 
-from .api_proxy import ApiProxy
-from .client import path
-from .cluster import Cluster
-from .control_plane import ControlPlane
-from .fork_server import ForkServer
-from .hub import SPAWNER, Hub
-from .kubelet import QUICK_PACE, REAL_PACE
+from .cluster.cluster import Cluster
+from .cluster.truth import EBS, Truth
+from .control_plane.api_proxy import ApiProxy
+from .control_plane.client import path
+from .control_plane.kubernetes import ControlPlane
+from .hub.fork_server import ForkServer
+from .hub.process import SPAWNER, Hub
+from .hub.student import Student
 from .processes import Process, until
-from .simulated_node import SimulatedNode
-from .student import Student
-from .truth import EBS, Truth
+from .simulated.kubelet import QUICK_PACE, REAL_PACE
+from .simulated.node import SimulatedNode
 
 # The hub's Role in zero-to-jupyterhub 4.4.0.
 CHART_RULES = [

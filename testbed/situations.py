@@ -3,8 +3,8 @@
 Each starts from a student whose server runs on A, and ends with that server stopped.
 """
 
-from .kubelet import REAL_PACE, SHUTDOWN_TAINT
 from .processes import until
+from .simulated.kubelet import REAL_PACE, SHUTDOWN_TAINT
 
 
 async def clean_stop(student):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from testbed.bed import Bed
-from testbed.hub import HOOKS, SPAWNER
+from testbed.hub.process import HOOKS, SPAWNER
 from testbed.real import sandbox
 from testbed.real.bed import RealBed
 

@@ -1,8 +1,9 @@
 """The test bed with real nodes. It runs only under `python -m testbed.real`."""
 
-from ..bed import Bed
-from ..cluster import Cluster
-from ..kubelet import REAL_PACE
+from testbed.bed import Bed
+from testbed.cluster.cluster import Cluster
+from testbed.simulated.kubelet import REAL_PACE
+
 from . import images, sandbox
 from .kernel_truth import KernelTruth
 from .network import Network

@@ -7,7 +7,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from ..hub import IMAGE
+from testbed.hub.process import IMAGE
+
 from . import runtime
 
 PAUSE_IMAGE = "localhost/testbed/pause:1"

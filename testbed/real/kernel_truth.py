@@ -6,7 +6,7 @@ import tempfile
 from itertools import combinations
 from pathlib import Path
 
-from ..truth import MOUNTED_TWICE, Truth
+from testbed.cluster.truth import MOUNTED_TWICE, Truth
 
 
 class KernelTruth(Truth):

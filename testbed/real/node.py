@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import programs
-from ..node import Node
-from ..processes import Process, until
-from ..truth import EBS, RBD
+from testbed.cluster.node import Node
+from testbed.cluster.truth import EBS, RBD
+from testbed.control_plane import programs
+from testbed.processes import Process, until
+
 from . import cgroups, root, runtime, sandbox
 
 _HERE = Path(__file__).parent

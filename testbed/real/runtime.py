@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..programs import CACHE
+from testbed.control_plane.programs import CACHE
 
 PACKAGES = ["containerd", "runc", "containernetworking-plugins", "busybox-static"]
 PREFIX = CACHE / "container-runtime"

@@ -11,8 +11,9 @@ import signal
 import subprocess
 import sys
 
-from ..processes import die_with_parent
-from ..programs import CACHE
+from testbed.control_plane.programs import CACHE
+from testbed.processes import die_with_parent
+
 from . import cgroups
 
 _MARK = "TESTBED_SANDBOX"

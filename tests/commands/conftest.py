@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from testbed.hub import PLAIN
+from testbed.cluster.truth import EBS
+from testbed.hub.process import PLAIN
 from testbed.processes import Process
-from testbed.truth import EBS
 
 
 @pytest.fixture

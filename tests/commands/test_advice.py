@@ -8,10 +8,10 @@ import pytest
 
 from testbed import situations as s
 from testbed.bed import CHART_RULES
-from testbed.hub import SPAWNER
+from testbed.cluster.truth import CLOUD_DIRECTOR, EBS, NFS, RBD, SCALEWAY, UNLISTED
+from testbed.hub.process import SPAWNER
 from testbed.processes import until
-from testbed.simulated_node import DEVICE_NOT_FOUND
-from testbed.truth import CLOUD_DIRECTOR, EBS, NFS, RBD, SCALEWAY, UNLISTED
+from testbed.simulated.node import DEVICE_NOT_FOUND
 
 
 def in_the_log(line):

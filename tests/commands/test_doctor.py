@@ -7,15 +7,9 @@ import pytest
 from jupyterhub_va_guard import __version__
 from jupyterhub_va_guard.cli.manifests import MOST_VOLUMES_FOR_POLICIES
 from testbed import situations as s
-from testbed.hub import SPAWNER
+from testbed.cluster.truth import EBS, NFS, NO_ATTACH, RBD, UNLISTED
+from testbed.hub.process import SPAWNER
 from testbed.processes import until
-from testbed.truth import (
-    EBS,
-    NFS,
-    NO_ATTACH,
-    RBD,
-    UNLISTED,
-)
 
 
 def problems(result):

@@ -4,13 +4,7 @@ import os
 import pty
 
 from testbed import situations as s
-from testbed.truth import (
-    CINDER,
-    EBS,
-    NFS,
-    PULLED,
-    RBD,
-)
+from testbed.cluster.truth import CINDER, EBS, NFS, PULLED, RBD
 
 
 async def reasons(student):

@@ -4,17 +4,13 @@ import re
 import pytest
 import yaml
 
-from testbed import error_texts
 from testbed import situations as s
-from testbed.events import Recorder, reference
-from testbed.hub import SPAWNER
+from testbed.cluster import error_texts
+from testbed.cluster.events import Recorder, reference
+from testbed.cluster.truth import EBS, NFS, UNLISTED
+from testbed.hub.process import SPAWNER
 from testbed.processes import until
-from testbed.simulated_node import DEVICE_NOT_FOUND
-from testbed.truth import (
-    EBS,
-    NFS,
-    UNLISTED,
-)
+from testbed.simulated.node import DEVICE_NOT_FOUND
 
 
 @pytest.mark.smoke

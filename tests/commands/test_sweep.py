@@ -6,14 +6,9 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from testbed import situations as s
-from testbed.api_proxy import ApiProxy, failure
+from testbed.cluster.truth import CLOUD_DIRECTOR, EBS, NFS, RBD
+from testbed.control_plane.api_proxy import ApiProxy, failure
 from testbed.processes import free_port, until
-from testbed.truth import (
-    CLOUD_DIRECTOR,
-    EBS,
-    NFS,
-    RBD,
-)
 
 
 async def deleted_by_hand(student):

@@ -1,6 +1,6 @@
 import pytest
 
-from testbed.helm import Containers, stock_image
+from testbed.control_plane.helm import Containers, stock_image
 from testbed.processes import run
 
 

@@ -12,7 +12,7 @@ from traitlets.config import Config
 
 from jupyterhub_va_guard import VAGuard
 from jupyterhub_va_guard.cli import arguments, manifests
-from testbed.helm import CHART, helm, render, rendered
+from testbed.control_plane.helm import CHART, helm, render, rendered
 
 EVERYTHING = {
     "sweep": {"enabled": True},

@@ -12,10 +12,10 @@ from aiohttp import web
 
 from jupyterhub_va_guard import __version__ as VERSION
 from testbed import situations as s
-from testbed.helm import GUIDE, MOUNT, config_from, guide_blocks, stock_image
-from testbed.hub import PLAIN, ROOT
+from testbed.cluster.truth import NFS, RBD
+from testbed.control_plane.helm import GUIDE, MOUNT, config_from, guide_blocks, stock_image
+from testbed.hub.process import PLAIN, ROOT
 from testbed.processes import free_port, until
-from testbed.truth import NFS, RBD
 
 VALUES = ROOT / "examples/zero-to-jupyterhub"
 GITHUB = "https://github.com"

@@ -4,10 +4,10 @@ import json
 import re
 
 from testbed import situations as s
-from testbed.helm import rendered
-from testbed.hub import ROOT, SPAWNER
+from testbed.cluster.truth import RBD
+from testbed.control_plane.helm import rendered
+from testbed.hub.process import ROOT, SPAWNER
 from testbed.processes import until
-from testbed.truth import RBD
 
 
 def scraped(text, instance):

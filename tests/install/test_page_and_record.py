@@ -5,8 +5,8 @@ import sys
 import aiohttp
 
 from testbed import situations as s
-from testbed.helm import CHART, config_from, guide_blocks, stock_image
-from testbed.hub import ROOT, SCHOOL, SPAWNER
+from testbed.control_plane.helm import CHART, config_from, guide_blocks, stock_image
+from testbed.hub.process import ROOT, SCHOOL, SPAWNER
 from testbed.processes import until
 
 

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from testbed import situations as s
-from testbed.helm import CHART, config_from, guide_blocks
-from testbed.hub import ROOT
+from testbed.cluster.truth import NFS
+from testbed.control_plane.helm import CHART, config_from, guide_blocks
+from testbed.hub.process import ROOT
 from testbed.processes import until
-from testbed.truth import NFS
 
 RELEASES = {"0.1.0": "c949044", "0.2.0": "952a66c"}
 LAST_RELEASE = "0.2.0"

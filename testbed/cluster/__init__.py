@@ -1,0 +1,1 @@
+"""What both kinds of node share: the cloud, the driver's controller, and the truth of the disks."""

@@ -1,0 +1,1 @@
+"""A real JupyterHub, and its users."""

@@ -1,0 +1,1 @@
+"""`make soak`: seeded random users and faults, judged by the test bed's truth."""

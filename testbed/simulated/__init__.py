@@ -1,0 +1,1 @@
+"""A node with a model of the kubelet, in the test's own process."""
