@@ -78,8 +78,14 @@ A TIME is `90`, `90s`, `2m` or `1h`.
 
 {table(["Argument", "Commands", "Meaning"], arguments())}
 
-A target is also taken in kubectl's other spellings (`persistentvolume NAME`), or as a bare name. A
-pod that is gone is matched to its claim by KubeSpawner's default names.
+A target is also taken in kubectl's other spellings (`persistentvolume NAME`), or as a bare name.
+A pod that is gone is matched to its claim by KubeSpawner's default names. A user means that
+user's own volumes, with the home first. `explain` also shows a shared claim if it has a problem.
+To release a shared claim, name it as `pvc/NAME`.
+
+`status`, `explain` and `release` read the running guard's record. If the guard refuses a repair
+that looks safe from one look at the cluster, they show the guard's reason. `STUCK FOR` comes from
+the record too. With no guard running, it is known only for a node that is not Ready.
 
 `release` shows the evidence and the risk, asks once, and waits until the volumes are free. It
 refuses what a pod on a Ready node, or an unscheduled one, uses. On any other node it force-deletes

@@ -45,7 +45,7 @@ class Assembly:
         self.reader, self.writer = Reader(api, cache, self.confirmer), Writer(api, scope.namespace)
         self.reports = Reports(log, metrics, cache, None if mode is Mode.OBSERVE else self.writer)
         self.controller = Controller(cache, self.reader, policy, self.reports)
-        self.outages = Outages(self.feed, self.reports, self.controller.start_clocks_again)
+        self.outages = Outages(self.feed, self.confirmer, self.controller)
         self._repairer = Repairer(self.controller)
         if mode is Mode.REPAIR:
             self._repairer = Writing(self.controller, self.reader, self.writer, rate)
@@ -66,6 +66,7 @@ class Assembly:
 
             start("watch", partial(self.feed.run, lambda error: self.on_failure("watch", error)))
             start("watch", self.outages.run)
+            start("watch", self.outages.spot_check)
             start("repair", self.reports.run)
             while not self.feed.is_healthy:
                 await asyncio.sleep(timings.QUICK_GLANCE)

@@ -1,13 +1,16 @@
 """One warning when the guard can no longer see the cluster, and one line when it can again."""
 
 import asyncio
-from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 
+from ..kube.api import ATTACHMENTS, NODES, ApiError
+from ..kube.confirm import Confirmer
 from ..kube.feed import Feed
 from ..kube.tasks import now
 from ..rules import timings
 from ..rules.for_admins import log_line
-from .reports import Reports
+from .controller import Controller
 
 _EFFECTS = {
     "cluster": "the guard repairs nothing, and servers start as with plain KubeSpawner",
@@ -17,8 +20,9 @@ _EFFECTS = {
 
 
 class Outages:
-    def __init__(self, feed: Feed, reports: Reports, on_end: Callable[[], None]) -> None:
-        self._feed, self._reports, self._on_end = feed, reports, on_end
+    def __init__(self, feed: Feed, confirmer: Confirmer, controller: Controller) -> None:
+        self._feed, self._confirmer, self._controller = feed, confirmer, controller
+        self._reports = controller.reports
         self._since: dict[str, float] = {}
 
     @property
@@ -30,6 +34,17 @@ class Outages:
         while True:
             self.check()
             await asyncio.sleep(timings.GLANCE)
+
+    async def spot_check(self) -> None:
+        """Admins are told of a stuck volume, so a silent watch must not make one up for long."""
+        for turn in count():
+            await asyncio.sleep(timings.SETTLE)
+            stuck = [each for each in self._controller.statuses() if each.decision.needs_an_admin]
+            if stuck and self._feed.is_healthy:
+                attachment = stuck[turn % len(stuck)].case.attachment
+                subjects = [(NODES, attachment.node), (ATTACHMENTS, attachment.name)]
+                with suppress(ApiError):  # the watches report an API server that fails
+                    await self._confirmer.all_agree(subjects)
 
     def check(self, *, a_spawn_went_without: bool = False) -> None:
         """A list that is only slow is no outage, until a spawn has had to do without it."""
@@ -47,6 +62,6 @@ class Outages:
                 log.warning("%s", log_line("blind", to=name, error=error, effect=_EFFECTS[kind]))
         for name in self._since.keys() - stale.keys() if self._feed.is_healthy else ():
             seconds = round(now() - self._since.pop(name))
-            log.info("%s", log_line("resolved", blind_to=name, outcome="current", seconds=seconds))
+            log.info("%s", log_line("resolved", blind_to=name, outcome="over", seconds=seconds))
             if name != "events":
-                self._on_end()
+                self._controller.start_clocks_again()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..rules import timings
 from ..rules.facts import Node
 from . import parse
-from .api import ATTACHMENTS, CLAIMS, CSI_NODES, NODES, PODS, Api, ApiError, Json, Kind, together
+from .api import ATTACHMENTS, CLAIMS, NODES, PODS, Api, ApiError, Json, Kind, together
 from .cache import Cache
 from .store import Key, Store
 from .watch import OddObject, read_item
@@ -27,7 +27,6 @@ class Confirmer:
         self._api, self._on_silence = api, on_silence
         self._parts = {
             NODES: _Part(cache.nodes, parse.node, Node.without_routine_changes),
-            CSI_NODES: _Part(cache.node_ids, parse.node_ids),
             ATTACHMENTS: _Part(
                 cache.attachments,
                 parse.attachment,

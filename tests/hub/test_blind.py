@@ -77,6 +77,19 @@ async def test_stale_cache_neither_fails_a_spawn_nor_misleads_its_user(bed, own_
     assert spawn.succeeded and not spawn.guard_messages, spawn.messages
 
 
+async def test_volume_that_is_stuck_only_in_a_stale_cache_is_not_reported(bed, own_hub):
+    hub = await own_hub(proxied=True)
+    student = await bed.student(hub)
+    await s.node_cut_off(student)
+    await until(lambda: hub.metric("stuck_volumes"), "the guard to see the trouble")
+    hub.proxy.watches_are_frozen = True
+    student.a.come_back()
+
+    await hub.until_it_logs("va-guard: blind", "fallen silent")
+
+    assert not await hub.metric("stuck_volumes") and not hub.guard_lines("va-guard: leak")
+
+
 async def test_guard_goes_on_after_any_answer_to_any_request(bed, own_hub):
     hub = await own_hub(proxied=True)
     student, answers = await bed.student(hub), {}

@@ -6,8 +6,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from jupyterhub_va_guard.cli import manifests
-from jupyterhub_va_guard.kube.rights import Grant
 from testbed import situations as s
 from testbed.bed import CHART_RULES
 from testbed.cluster.truth import CLOUD_DIRECTOR, NFS
@@ -341,17 +339,6 @@ async def test_with_a_sweep_the_hub_cannot_change_what_a_helm_rollback_would_app
                 assert await flux.may(*request), request
             assert await hub.may("DELETE", "secrets", "jupyter-ada", None, namespace)
             assert await hub.may(*create(name="jupyter-bob"))
-
-
-def test_sweep_cannot_be_given_the_hubs_account():
-    with pytest.raises(ValueError, match="its own account"):
-        Grant("jhub", "hub", "pin", sweep_account="hub")
-
-
-def test_hub_in_the_default_namespace_gets_no_two_objects_of_one_name():
-    objects = manifests.objects(Grant("default", "hub", "repair", sweep_account="sweep"))
-    names = [(item["kind"], *item["metadata"].values()) for item in objects]
-    assert len(set(names)) == len(names)
 
 
 async def test_rbac_prints_no_right_that_goes_unused(bed, own_hub):

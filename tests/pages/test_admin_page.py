@@ -11,8 +11,7 @@ import aiohttp
 import pytest
 from playwright.async_api import expect
 
-from jupyterhub_va_guard.rules import for_teachers, record
-from jupyterhub_va_guard.rules.decision import Reason
+from jupyterhub_va_guard.rules import record
 from jupyterhub_va_guard.rules.incidents import Incident
 from testbed import situations as s
 from testbed.cluster.truth import EBS, NFS, RBD
@@ -278,12 +277,6 @@ async def test_hub_that_cannot_take_the_page_loses_only_the_page(bed, own_hub):
 
     await hub.until_it_logs("va-guard: no-page")
     assert (await data(hub))[0] == 404
-
-
-def test_every_reason_has_words_even_one_from_another_version():
-    assert "(flood)" in for_teachers.why("flood")
-    for reason in Reason:
-        assert for_teachers.about_a_start(reason, has_failed=False).what_to_do
 
 
 async def test_long_record_is_listed_in_pages_and_says_what_it_dropped(bed, own_hub):

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_decide import TABLE
 
-from jupyterhub_va_guard.rules import for_admins, for_users
+from jupyterhub_va_guard.rules import for_admins, for_teachers, for_users
 from jupyterhub_va_guard.rules.decide import decide
-from jupyterhub_va_guard.rules.decision import Policy
+from jupyterhub_va_guard.rules.decision import Policy, Reason
 
 
 @pytest.mark.parametrize("facts", [row[0] for row in TABLE.values()], ids=TABLE)
@@ -67,3 +67,9 @@ def test_ready_node_is_never_called_unresponsive_and_room_is_advised_only_where_
         assert "not responding" not in for_users.about(facts, decision, "ada").while_waiting
     line = for_admins.line_about("wait", facts, decision)
     assert ("make room" in line) == (decision.reason == "still-mounted")
+
+
+def test_every_reason_has_words_for_a_teacher_even_one_from_another_version():
+    assert "(flood)" in for_teachers.why("flood")
+    for reason in Reason:
+        assert for_teachers.about_a_start(reason, has_failed=False).what_to_do
