@@ -139,6 +139,11 @@ TABLE = {
         seen(held(holders=(VIEWER,)), pod=ON_A, obstacle=MOUNT_FAILS),
         "wait",
     ),
+    "an attach fails while another node has the volume": (
+        with_pod("b"),
+        seen(LEAVING, pod=ON_B, obstacle=error(Reason.ATTACH_FAILING, 63)),
+        "wait",
+    ),
     "failing briefly": (with_pod("b"), seen(ARRIVED, pod=ON_B, obstacle=MOUNT_FAILS), "wait"),
     "failing for a minute": (with_pod("b"), seen(ARRIVED, pod=ON_B, obstacle=MOUNT_FAILS_LONG), 11),
     "failing, with no time to move": (

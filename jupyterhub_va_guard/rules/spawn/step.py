@@ -78,6 +78,10 @@ def _take_in(state: State, seen: Snapshot) -> State:
         phase = Phase.ANSWERING
     own = [each.attachment for each in seen.held_on(node)]
     arrived, obstacle = sum(item.usable for item in own), _continued(before.obstacle, seen.obstacle)
+    is_elsewhere = any(each.attachment.usable for each in seen.held if each.attachment not in own)
+    is_attach_error = obstacle and obstacle.reason is Reason.ATTACH_FAILING
+    if obstacle and is_attach_error and is_elsewhere and not (before.placement.pin or arrived):
+        obstacle = replace(obstacle, first=None)  # no wonder, while another node has the volume
     # A mount is timed from the volume's arrival, however long that took.
     stage = (obstacle and obstacle.reason, arrived)
     is_same_stage = stage == (before.obstacle and before.obstacle.reason, before.volumes_arrived)
