@@ -154,7 +154,9 @@ async def test_steps_for_a_node_that_is_lost(bed, hub, admin, arrange, roommates
     )
 
 
-async def test_steps_for_a_volume_that_a_second_node_is_asking_for(hub, arrange, advice, paste):
+async def test_steps_for_a_volume_that_a_second_node_is_asking_for(
+    bed, hub, arrange, advice, paste
+):
     async def waits_on_b(driver):
         (student,) = await arrange((s.forgotten_attachment, driver))
         await student.open_viewer(student.b, wait=False)
@@ -170,6 +172,12 @@ async def test_steps_for_a_volume_that_a_second_node_is_asking_for(hub, arrange,
         student, old = await waits_on_b(SCALEWAY)
         step = await advice(old, hub, "attached-elsewhere")
         assert step.endswith(old)
+        # Kubernetes overlooks a node's report that comes before the first attach there has failed.
+        failed = f"involvedObject.name=viewer-{student.zone},reason=FailedAttachVolume"
+        await until(
+            lambda: bed.client.list("events", hub.namespace, fieldSelector=failed),
+            "the first attach to fail",
+        )
         await student.close_viewer(gracePeriodSeconds=0)
         await until(lambda: student.b.name not in student.attachments, "the other node to let go")
         await paste(step)

@@ -132,9 +132,8 @@ class Faults:
 
     async def karpenters_finalizer_is_stripped(self, rng, node):
         await node.add_karpenter_finalizer()
-        await self._bed.client.delete("nodes", node.name)
+        await node.remove_from_cluster(cut_off=False)
         await self.pause(rng, 0, 10)
-        await node.remove_from_cluster()
         await self._bed.client.patch("nodes", node.name, {"metadata": {"finalizers": []}})
         await self.pause(rng, 30, 60)
         await node.destroy(event=False)
