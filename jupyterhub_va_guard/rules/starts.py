@@ -192,7 +192,8 @@ def _trouble_with_a_container(start: Start, events: Sequence[Event]) -> Obstacle
 def _trouble_with_the_home(start: Start) -> Obstacle | None:
     folders = tuple(f"{mount.rstrip('/')}/" for mount in start.claim_mounts)
     for line in reversed(start.last_output.splitlines()):
-        paths = re.findall(r"(?<![\w.:/])/[^\s'\":]+", line)
+        without_the_program = re.sub(r"^/\S+: (?=.*: )", "", line)
+        paths = re.findall(r"(?<![\w.:/])/[^\s'\":]+", without_the_program)
         may_be_the_home = not paths or any(f"{path}/".startswith(folders) for path in paths)
         for reason, words in OF_THE_HOME.items():
             if may_be_the_home and re.search(words, line, re.IGNORECASE):

@@ -21,6 +21,7 @@ class Scene:
     starts_on: str | None
     """Where the docs say that the guard starts the server; None if it must fail."""
     says: str | None
+    """None for nothing at all, and empty if a repair can be over before the guard speaks."""
 
 
 SCENES = [
@@ -37,7 +38,7 @@ SCENES = [
     Scene("A file viewer has the claim open", s.open_in_viewer, EBS, "old", "the program"),
     Scene("The controller forgot an attachment", s.forgotten_attachment, EBS, "old", "there"),
     Scene("The old node has no pod address left", s.no_pod_address_left, EBS, "new", "another"),
-    Scene("The node was powered off", s.node_powered_off, EBS, "new", "moved"),
+    Scene("The node was powered off", s.node_powered_off, EBS, "new", ""),
     Scene("The cloud deleted the node", s.node_deleted, EBS, "new", "moved"),
     Scene(
         "The node was deleted, and the detach fails", s.node_deleted, CLOUD_DIRECTOR, "new", "moved"
@@ -100,7 +101,9 @@ async def demo():
             for line in student.log()[-1:]:
                 print(f"  {'log':>7}  {line.partition('] ')[2]}", flush=True)
             said = " ".join(spawn.guard_messages)
-            if where != scene.starts_on or not (scene.says in said if scene.says else not said):
+            if where != scene.starts_on or not (
+                not said if scene.says is None else scene.says in said
+            ):
                 faults.append(f"not as documented: {scene.title}")
         faults += map(str, bed.cluster.truth.take_harms() + bed.cluster.crashes)
     print("", *faults or ["The guard did what the docs say, and no disk came to harm."], sep="\n")

@@ -112,6 +112,13 @@ TABLE = {
         [],
         None,
     ),
+    "a script's relative path": (
+        crashed("/bin/start.sh: line 9: can't create x: Read-only file system"),
+        ATTACHED,
+        [],
+        ("home-read-only", 0),
+    ),
+    "a full /tmp": (crashed("/tmp/x: No space left on device"), ATTACHED, [], None),
     "another crash": (crashed("ImportError"), ATTACHED, [], None),
     "no Events to go by": (BOUND, ATTACHED, None, None),
     "no address": (
