@@ -12,9 +12,8 @@ from testbed.runs.twin.situation import (
     Room,
     Situation,
     Storage,
-    from_seed,
 )
-from testbed.runs.twin.virtual import VirtualPlay
+from testbed.runs.twin.virtual import VirtualPlay, violations
 
 JUST_STOPPED, STUCK = {"last_stop": LastStop.JUST_STOPPED}, {"last_stop": LastStop.STUCK_UNMOUNT}
 
@@ -125,13 +124,6 @@ def test_pod_that_fits_nowhere_names_no_node():
     story = VirtualPlay(Situation(**JUST_STOPPED, faults=faults), guarded=True).run()
 
     assert [pod.is_steered for pod in story.pods] == [True, True, False]
-
-
-def violations(seeds):
-    for situation in map(from_seed, seeds):
-        plain, guarded = (VirtualPlay(situation, guarded=g).run() for g in (False, True))
-        for violation in judge(situation, plain, guarded):
-            yield f"Seed {situation.seed}: {violation}\n{situation}\n{plain}\n{guarded}"
 
 
 @pytest.mark.parametrize("first", [0, 500])

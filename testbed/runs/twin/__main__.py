@@ -15,6 +15,7 @@ from testbed.simulated.kubelet import REAL_PACE
 from .judge import Violation
 from .pairs import STALL_SECONDS, Twins
 from .situation import from_seed
+from .virtual import violations
 
 
 def summary(pairs, seconds):
@@ -40,6 +41,10 @@ def summary(pairs, seconds):
 async def twin(args):
     began, done = monotonic(), []
     seeds = args.only or range(args.first_seed, args.first_seed + args.pairs)
+    if args.virtual:
+        found = list(violations(seeds))
+        print(*found, f"{len(seeds)} pairs in virtual time, {len(found)} violations", sep="\n")
+        return bool(found)
 
     def report(pair):
         done.append(pair)
@@ -67,4 +72,5 @@ if __name__ == "__main__":
     parser.add_argument(
         "--only", type=int, nargs="+", metavar="SEED", help="play these, and print their stories"
     )
+    parser.add_argument("--virtual", action="store_true", help="against the pure function alone")
     main(twin(parser.parse_args()))

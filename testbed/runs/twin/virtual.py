@@ -18,7 +18,8 @@ from jupyterhub_va_guard.rules.spawn.state import (
 )
 from jupyterhub_va_guard.rules.spawn.step import step
 
-from .situation import GPU_NODE, OLD_NODE, Kind, LastStop
+from .judge import judge
+from .situation import GPU_NODE, OLD_NODE, Kind, LastStop, from_seed
 from .story import PodStory, Story
 from .virtual_cluster import TICK, VOLUME, VirtualCluster
 
@@ -197,6 +198,14 @@ class VirtualPlay:
         case = facts.Case(self._volume, attachment, host, holders, unchanged_for=lasted)
         soon = decide(replace(case, unchanged_for=lasted + timings.REACTION), _POLICY)
         return Held(case, decide(case, _POLICY), bool(soon.write) and not has_our_pod)
+
+
+def violations(seeds):
+    """A report for each."""
+    for situation in map(from_seed, seeds):
+        plain, guarded = (VirtualPlay(situation, guarded=g).run() for g in (False, True))
+        for violation in judge(situation, plain, guarded):
+            yield f"Seed {situation.seed}: {violation}\n{situation}\n{plain}\n{guarded}\n"
 
 
 def _events(uid, recorded):
