@@ -179,6 +179,17 @@ def test_first_matching_row_wins(state, snapshot, expected):
         assert ("wait" if isinstance(action, Wait) else action.rule) == expected
 
 
+@pytest.mark.parametrize(("is_noticed", "reason"), [(False, "attach-failing"), (True, "mounting")])
+def test_attach_error_is_kept_until_kubernetes_has_noticed_the_attach(is_noticed, reason):
+    kept = Cause(IN_USE.reason, for_users.about_obstacle(IN_USE), obstacle=IN_USE)
+    attached = held(node="b", known_to_controller=is_noticed)
+    snapshot = seen(attached, pod=ON_B, obstacle=Obstacle(Reason.MOUNTING), time_left=0)
+
+    _, action = step(with_pod("b", kept_error=kept), snapshot)
+
+    assert action.cause.reason == reason
+
+
 def test_docs_and_code_have_the_same_rows():
     section = (ROOT / "docs/rules.md").read_text().partition("## A spawn")[2].partition("\n## ")[0]
     code = "".join(file.read_text() for file in ROOT.glob("jupyterhub_va_guard/rules/spawn/*.py"))

@@ -57,9 +57,11 @@ def _error_to_keep(state: State, seen: Snapshot) -> Cause | None:
         return _because_of(obstacle)
     if kept is None or kept.reason in OF_THE_HOME:
         return kept
+    own = seen.held_on(attempt.node)
     has_passed = {
         Reason.PROVISIONING_FAILING: bool(seen.volumes) or bool(attempt.node),
-        Reason.ATTACH_FAILING: attempt.volumes_arrived > 0,
+        # After errors Kubernetes backs off, and can take minutes to notice that an attach worked.
+        Reason.ATTACH_FAILING: bool(own) and all(each.case.known_to_controller for each in own),
         Reason.MOUNT_FAILING: bool(seen.pod and seen.pod.has_sandbox)
         or bool(obstacle and obstacle.reason is Reason.PULL_FAILING),
     }.get(kept.reason, False)
@@ -127,7 +129,9 @@ def _is_only_leaving(state: State, held: Held) -> bool:
 def _worth_telling(state: State, seen: Snapshot, obstacle: Obstacle) -> Cause | None:
     if obstacle.is_error and obstacle.failing_for >= timings.FAILING_WHEN_PINNED:
         return _because_of(obstacle)
-    attempt = state.attempt
+    attempt, kept = state.attempt, state.kept_error
+    if obstacle.reason is Reason.MOUNTING and kept and kept.reason is Reason.ATTACH_FAILING:
+        return None  # the mount has not begun
     since = max(attempt.obstacle_since, attempt.recurred_at * obstacle.is_error)
     if seen.age - since < timings.SLOW:
         return None

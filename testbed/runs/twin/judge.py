@@ -46,9 +46,9 @@ def judge(situation: Situation, plain: Story, guarded: Story) -> list[Violation]
         plain.started
         and not plain.harms  # the first promise forbids such a start
         and not _did_just_what_plain_does(situation, plain, guarded)
+        and not _met_the_broken_home_sooner(situation, plain, guarded)
     )
     is_sure = is_comparable and _is_surely_in_time(situation, plain.pods[-1].running_at)
-    is_comparable &= not _met_the_broken_home_sooner(situation, plain, guarded)
     latest = plain.seconds + SPARE_SECONDS + situation.storage.move_seconds
     found = {
         Violation.NOT_STARTED: is_sure and not guarded.started,
@@ -122,6 +122,7 @@ def _lacks_its_cause(situation: Situation, story: Story) -> bool:
     # An error that has ended can still be the cause, since the next try may be a minute off.
     causes = [_WORDS[fault.kind] for fault in met if fault.kind in _WORDS]
     causes += [_WORDS_FOR_THE_OLD_NODE] * is_held
+    causes += ["already attached"] * (situation.last_stop is LastStop.FORGOTTEN_ATTACHMENT)
     return not any(re.search(words, story.failure, re.IGNORECASE) for words in causes)
 
 
