@@ -55,6 +55,12 @@ class ApiProxy:
         stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", self._port).start()
 
+    @property
+    def guards_long_watches(self):
+        """How many are open, not counting the short ones by which the guard tries a connection."""
+        requests = filter(is_from_guard, self._watches.values())
+        return sum(int(request.query["timeoutSeconds"]) > 10 for request in requests)
+
     async def break_watches(self, expired):
         """Drop every watch, or end the guard's as the server does when a version has expired."""
         gone = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}

@@ -135,11 +135,17 @@ ApiClient.call_api = unless_it_is_missing
 async def test_watches_that_expire_are_routine_and_each_outage_is_reported(bed, own_hub):
     hub = await own_hub(proxied=True)
     await hub.until_watching()
-    for _ in range(8):
+    watches = hub.proxy.guards_long_watches
+
+    async def expire_them_all():
         position = bed.control_plane.audit_position()
-        await asyncio.sleep(1)
         await hub.proxy.break_watches(expired=True)
-        await until(lambda at=position: lists_of("nodes", hub, at), "the guard to list again")
+        await until(lambda: lists_of("nodes", hub, position), "the guard to list again")
+        await asyncio.sleep(1)
+        await until(lambda: hub.proxy.guards_long_watches >= watches, "the watches to be open")
+
+    for _ in range(8):
+        await expire_them_all()
     assert not warnings(hub) and not await hub.metric("errors_total")
 
     async def refuse_the_watches(request):
