@@ -154,4 +154,6 @@ async def test_kubespawners_slow_spawn_message_does_not_bury_a_known_cause(bed, 
 
     ours = [event["message"] for event in spawn.events if "progress" not in event]
     assert sum("Please be patient" in text for text in ours) <= 1, ours
-    assert len(ours) <= 8 and "the array is offline" in ours[-1], ours
+    # The cause is said once, and again after each line of KubeSpawner's that would bury it.
+    assert len(ours) <= 2 + (len(spawn.events) - len(ours)), ours
+    assert "the array is offline" in ours[-1], ours

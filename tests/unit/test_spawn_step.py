@@ -144,6 +144,15 @@ TABLE = {
         seen(LEAVING, pod=ON_B, obstacle=error(Reason.ATTACH_FAILING, 63)),
         "wait",
     ),
+    "or while its detach from there fails": (
+        with_pod("b"),
+        seen(
+            held(of_attachment={"deleting": True, "detach_error": "x"}),
+            pod=ON_B,
+            obstacle=error(Reason.ATTACH_FAILING, 63),
+        ),
+        "wait",
+    ),
     "failing briefly": (with_pod("b"), seen(ARRIVED, pod=ON_B, obstacle=MOUNT_FAILS), "wait"),
     "failing for a minute": (with_pod("b"), seen(ARRIVED, pod=ON_B, obstacle=MOUNT_FAILS_LONG), 11),
     "failing, with no time to move": (

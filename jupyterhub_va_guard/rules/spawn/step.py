@@ -78,7 +78,7 @@ def _take_in(state: State, seen: Snapshot) -> State:
         phase = Phase.ANSWERING
     own = [each.attachment for each in seen.held_on(node)]
     arrived, obstacle = sum(item.usable for item in own), _continued(before.obstacle, seen.obstacle)
-    is_elsewhere = any(each.attachment.usable for each in seen.held if each.attachment not in own)
+    is_elsewhere = any(each.attachment.attached for each in seen.held if each.attachment not in own)
     is_attach_error = obstacle and obstacle.reason is Reason.ATTACH_FAILING
     if obstacle and is_attach_error and is_elsewhere and not (before.placement.pin or arrived):
         obstacle = replace(obstacle, first=None)  # no wonder, while another node has the volume
