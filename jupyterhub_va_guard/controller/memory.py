@@ -48,7 +48,9 @@ class Memory:
         self._sick_until.pop(node, None)
 
     def sick_nodes(self) -> frozenset[str]:
-        return frozenset(name for name, until in self._sick_until.items() if now() < until)
+        """Without those that have left the cluster, which no pod needs steering away from."""
+        sick = (name for name, until in self._sick_until.items() if now() < until)
+        return frozenset(filter(self._cache.nodes.get, sick))
 
     def forget_what_is_over(self) -> None:
         cache = self._cache
