@@ -92,7 +92,7 @@ async def _obstacle(
     item = await entry.hub.session.api.get(PODS, pod.name, pod.namespace)
     if item is None:
         return None
-    start, volumes = read_item(item, parse.start), list(filter(None, cache.volumes_of(pod)))
+    start, volumes = read_item(item, parse.pod_status), list(filter(None, cache.volumes_of(pod)))
     parsed = None if events is None else [read_item(event, parse.pod_event) for event in events]
     if start.node is None:
         failures = [

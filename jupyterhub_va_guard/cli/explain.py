@@ -40,7 +40,8 @@ async def explain(session: Session) -> Exit:
     seen = await survey(hubs, with_record=True, maybe_user=maybe_user(typed))
     target = _with_shared_claims_that_matter(await find(seen, typed))
     diagnoses: Sequence[Diagnosis | None] = [None] * len(target.entries)
-    if not target.node:  # three requests for each of a hundred users would tell little
+    # A node's volumes get no diagnosis, which would take three requests for each user.
+    if not target.node:
         diagnoses = await together(diagnose(entry, seen.parts.cache) for entry in target.entries)
     known = list(filter(None, diagnoses))
     steps = _steps_for_node(target) if target.node else _steps(target.verdicts, known)

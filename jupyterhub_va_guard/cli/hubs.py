@@ -62,13 +62,17 @@ async def hubs_to_show(session: Session) -> list[Hub]:
         if not hubs:
             raise Failure(Exit.NOT_FOUND, f"there is no hub in {session.cluster}")
         return hubs
-    return [_as_it_runs(session, session.namespace, await _guards_at_home(session))]
+    return [
+        _hub_with_running_options(session, session.namespace, await _guards_in_namespace(session))
+    ]
 
 
 async def hub_to_write_to(session: Session) -> Hub:
     """Its options come from the flags alone, because a compromised hub could forge its Lease."""
-    args, guards = session.args, await _guards_at_home(session)
-    prefix = _as_it_runs(session, session.namespace, guards).scope.user_namespace_prefix
+    args, guards = session.args, await _guards_in_namespace(session)
+    prefix = _hub_with_running_options(
+        session, session.namespace, guards
+    ).scope.user_namespace_prefix
     if prefix != args.user_namespace_prefix:
         note(
             "This hub's users have their own namespaces. "
@@ -96,7 +100,7 @@ async def wrong_namespace(hub: Hub) -> str | None:
     return f"namespace {namespace} shows no sign of a hub{hint}" if others else None
 
 
-async def _guards_at_home(session: Session) -> list[Guard] | None:
+async def _guards_in_namespace(session: Session) -> list[Guard] | None:
     return await unless_forbidden(read_guards(session.api, session.namespace, session.began))
 
 
@@ -105,12 +109,14 @@ async def _all_hubs(session: Session) -> list[Hub]:
     guards = await read_guards(session.api, None, session.began)
     deployed = await unless_forbidden(_namespaces_with(session, _DEPLOYMENTS, _HUB_LABELS))
     hubs = [
-        _as_it_runs(session, namespace, [g for g in guards if g.namespace == namespace])
+        _hub_with_running_options(
+            session, namespace, [g for g in guards if g.namespace == namespace]
+        )
         for namespace in {guard.namespace for guard in guards} | (deployed or set())
     ]
     for namespace in sorted(await _namespaces_with(session, CLAIMS, "hub.jupyter.org/username")):
         if not any(namespace in hub.scope for hub in hubs):
-            hubs.append(_as_it_runs(session, namespace, []))
+            hubs.append(_hub_with_running_options(session, namespace, []))
     return sorted(hubs, key=lambda hub: hub.scope.namespace)
 
 
@@ -119,7 +125,7 @@ async def _namespaces_with(session: Session, kind: Kind, selector: str) -> set[s
     return {item["metadata"]["namespace"] async for item in items}
 
 
-def _as_it_runs(session: Session, namespace: str, guards: list[Guard] | None) -> Hub:
+def _hub_with_running_options(session: Session, namespace: str, guards: list[Guard] | None) -> Hub:
     args, bare = session.args, Hub(session, Scope(namespace), Policy(), guards)
     guard = bare.in_charge
     # Users' namespaces stay the hub's while its guard is down.

@@ -16,7 +16,8 @@ from .terminal import Exit, Failure, note
 def main() -> NoReturn:
     # The Kubernetes client's import and a large list make many objects and no garbage.
     gc.set_threshold(100_000)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # as a pod's PID 1
+    # As process 1 of a pod, Python would otherwise ignore SIGTERM.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     # The Kubernetes client logs through the root logger what we report in one line.
     logging.basicConfig(level=logging.CRITICAL, format="%(asctime)s %(message)s")
     logging.getLogger("va-guard").setLevel(logging.INFO)
@@ -39,5 +40,6 @@ def main() -> NoReturn:
     except BrokenPipeError:  # as in `va-guard status | head`
         sys.stderr.close()
         code = Exit.NOT_DONE
-    gc.freeze()  # otherwise Python scans every object once more as it exits
+    # Without this, Python scans every object once more as it exits.
+    gc.freeze()
     sys.exit(code)

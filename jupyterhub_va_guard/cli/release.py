@@ -22,6 +22,8 @@ from .target import find, maybe_user
 from .terminal import Exit, Failure, count, note, progress
 from .verdict import State, Verdict
 
+_DETACH_RETRIES = 10.0
+"""The attacher gets this many seconds to retry a failing detach, before the command gives up."""
 _RISKS = {
     Storage.EXCLUSIVE: (
         "The disk will be unplugged. If the machine still has it mounted, writes are lost and the "
@@ -204,7 +206,7 @@ async def _try_to_free(shown: Case, parts: Assembly, seconds: float) -> Failure 
 async def _free(shown: Case, parts: Assembly) -> None:
     """Returns when the attachment is gone, and the node no longer lists the volume as attached."""
     cache, attachment, failing_since = parts.cache, shown.attachment, None
-    await parts.controller.has_seen_all.wait()
+    await parts.controller.has_synced.wait()
     while (current := cache.attachments.get(attachment.name)) and current.uid == attachment.uid:
         progress(f"Waiting for {printable(attachment.driver)} to detach the volume")
         case = parts.controller.case_of(shown.volume, current)
@@ -217,11 +219,11 @@ async def _free(shown: Case, parts: Assembly) -> None:
             raise Failure(code, f"stopped: {decision.proof}")
         if current.detach_error and not decision.write:
             failing_since = failing_since or now()
-            if now() - failing_since > 2 * timings.REACTION:
+            if now() - failing_since > _DETACH_RETRIES:
                 raise _detach_fails(case)
-        await asyncio.sleep(timings.QUICK_GLANCE)
+        await asyncio.sleep(timings.FAST_POLL_INTERVAL)
     while (node := cache.nodes.get(attachment.node)) and attachment.entry_in(node.volumes_attached):
         if cache.attachments.get(attachment.name):
             raise Failure(Exit.NOT_DONE, f"the volume was attached to {node.name} again")
         progress("Waiting for Kubernetes to notice, which can take a minute")
-        await asyncio.sleep(timings.QUICK_GLANCE)
+        await asyncio.sleep(timings.FAST_POLL_INTERVAL)

@@ -12,10 +12,14 @@ from ..rules.decision import Mode
 from ..rules.for_admins import printable
 from .terminal import note
 
+# These limit how long the last Events and the last statuses can delay the end of a command.
+_EVENTS_TIMEOUT = 5.0
+_RECONCILE_TIMEOUT = 1.0
+
 
 @asynccontextmanager
 async def running(
-    parts: Assembly, resync: float = timings.RESYNC, *, until_stopped: bool = False
+    parts: Assembly, resync: float = timings.RESYNC_INTERVAL, *, until_stopped: bool = False
 ) -> AsyncIterator[None]:
     """The command's repairs go on the sweep's record. A dry run records nothing."""
     recorder = Recorder(parts, rights.SWEEP_RECORD) if parts.mode is Mode.REPAIR else None
@@ -29,7 +33,7 @@ async def running(
         yield
     finally:
         with suppress(TimeoutError):
-            async with asyncio.timeout(timings.REACTION):
+            async with asyncio.timeout(_EVENTS_TIMEOUT):
                 await parts.reports.flush()
         if recording:
             recording.cancel()
@@ -45,9 +49,9 @@ async def _record_what_was_done(parts: Assembly, recorder: Recorder) -> None:
     """A command that ends records its own writes, and leaves other troubles to the guards."""
     ledger = parts.reports.ledger
     with suppress(TimeoutError):
-        async with asyncio.timeout(timings.GLANCE):
+        async with asyncio.timeout(_RECONCILE_TIMEOUT):
             await parts.controller.until_up_to_date()
-    parts.reports.volumes.leave()
+    parts.reports.volumes.close_as_unknown()
     ledger.unwritten = {key: each for key, each in ledger.unwritten.items() if each.actions}
     parts.on_failure = lambda _, error: note(f"This is not on the record: {printable(str(error))}")
     await recorder.finish()

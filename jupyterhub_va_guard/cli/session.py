@@ -83,7 +83,7 @@ async def _run(command: Callable[[Session], Awaitable[Exit]], args: Namespace) -
 
 
 async def unless_forbidden(request: Awaitable[T]) -> T | None:
-    """None if the request is refused. It is for data that a command can do without."""
+    """Returns None if the request is refused. Use it for data that a command can do without."""
     try:
         return await request
     except ApiError as error:

@@ -70,10 +70,10 @@ async def _repair(found: Sequence[Verdict], seen: Survey, session: Session) -> l
     for verdict in found:
         results.expect(verdict)
     async with running(seen.parts):
-        await seen.parts.controller.has_seen_all.wait()
+        await seen.parts.controller.has_synced.wait()
         while results:
             progress(f"Waiting for {count(len(results), 'attachment')}")
-            await asyncio.sleep(timings.QUICK_GLANCE)
+            await asyncio.sleep(timings.FAST_POLL_INTERVAL)
             done += results.take_ended()
     return done
 
@@ -94,7 +94,7 @@ async def _run_until_stopped(seen: Survey, session: Session) -> None:
             is_unauthorized.set()
 
     def is_healthy() -> bool:
-        return parts.controller.has_seen_all.is_set() and parts.feed.is_healthy
+        return parts.controller.has_synced.is_set() and parts.feed.is_healthy
 
     parts.on_failure = on_failure
     async with AsyncExitStack() as stack:
@@ -105,7 +105,7 @@ async def _run_until_stopped(seen: Survey, session: Session) -> None:
                 serving(args.metrics_address, args.metrics_port, seen.registry, is_healthy)
             )
         await stack.enter_async_context(
-            running(parts, max(args.every, timings.GLANCE), until_stopped=True)
+            running(parts, max(args.every, timings.POLL_INTERVAL), until_stopped=True)
         )
         if args.apply:  # a dry run must not take the Lease of a sweep that repairs
             user_name = await unless_forbidden(rights.own_user_name(session.api))
@@ -115,7 +115,7 @@ async def _run_until_stopped(seen: Survey, session: Session) -> None:
         note(f"Sweeping {seen.where} of {session.cluster} from now on{mode}.")
         renewed = -timings.LONGEST_RETRY
         while True:
-            await asyncio.sleep(timings.GLANCE)
+            await asyncio.sleep(timings.POLL_INTERVAL)
             for result in results.take_ended():
                 _print_one(result, session)
             if is_unauthorized.is_set() and now() - renewed >= timings.LONGEST_RETRY:

@@ -73,7 +73,7 @@ async def find(seen: Survey, typed: str) -> Target:
     # A user may be called "node", but a misspelt node must not be taken for that user.
     if found := _of_user(seen.entries, first, rest) if kind else _of_server(seen.entries, typed):
         return found
-    await _say_if_it_is_elsewhere(seen, rest if kind else typed)
+    await _fail_if_in_another_namespace(seen, rest if kind else typed)
     await seen.check_namespace()
     if kind:
         names = {name for entry in seen.entries for name in _NAMES[kind](entry)}
@@ -122,7 +122,7 @@ def _only(entries: Sequence[Entry], fits: Callable[[Attachment], bool]) -> list[
     ]
 
 
-async def _say_if_it_is_elsewhere(seen: Survey, name: str) -> None:
+async def _fail_if_in_another_namespace(seen: Survey, name: str) -> None:
     """An error that names a PV or an attachment does not say whose it is."""
     attachment = seen.parts.cache.attachments.get(name)
     name = (attachment and attachment.volume) or name

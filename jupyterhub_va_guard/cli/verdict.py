@@ -114,7 +114,8 @@ class Verdict:
 
     def _is_repairable_under(self, policy: Policy) -> bool:
         case = if_nothing_changes(self.case)
-        if case.holders_are_dead:  # under this policy they may not be, so judge the volume alone
+        # Under this policy the holders may not count as dead, so only the volume is judged.
+        if case.holders_are_dead:
             case = replace(case, holders=(), holders_are_dead=False)
         decision = decide(case, policy)
         return bool(decision.write) or decision.reason is Reason.OUT_OF_SERVICE

@@ -52,13 +52,13 @@ class Assembly:
         elif mode is Mode.OBSERVE:
             self._repairer = DryRun(self.controller)
         self.on_failure: Callable[[str, Exception], None] = self.reports.fault
-        """Hears of a watch, or the guard's own Lease, that fails."""
+        """Called when a watch fails, or the renewal of the guard's own Lease."""
         metrics.start(mode, observing=mode is Mode.OBSERVE)
         metrics.is_up = lambda: self.feed.is_healthy
         metrics.statuses = lambda: self.controller.statuses() if self.feed.is_healthy else ()
 
-    async def run(self, resync: float = timings.RESYNC) -> None:
-        """Until cancelled."""
+    async def run(self, resync: float = timings.RESYNC_INTERVAL) -> None:
+        """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as group:
 
             def start(stage: str, run: Callable[[], Awaitable[None]]) -> None:
@@ -69,7 +69,7 @@ class Assembly:
             start("watch", self.outages.spot_check)
             start("repair", self.reports.run)
             while not self.feed.is_healthy:
-                await asyncio.sleep(timings.QUICK_GLANCE)
+                await asyncio.sleep(timings.FAST_POLL_INTERVAL)
             start("repair", self._repairer.run)
             start("repair", partial(self.controller.run, resync))
 

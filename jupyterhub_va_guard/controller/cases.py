@@ -26,7 +26,7 @@ class Cases:
             pod
             for pod in users
             if pod.holds_its_volumes
-            and (pod.node == host.name or (host.ready and pod.may_land_any_moment))
+            and (pod.node == host.name or (host.ready and pod.may_be_scheduled_soon))
         )
         holders = tuple(sorted(near, key=lambda pod: (not pod.running, pod.name)))
         return Case(

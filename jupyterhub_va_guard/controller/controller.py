@@ -22,8 +22,8 @@ from ..rules.facts import (
     attachment_name_of,
 )
 from .cases import Cases
+from .hints import PlacementHints
 from .hosts import Hosts
-from .memory import Memory
 from .queue import WorkQueue
 from .reports import Reports
 from .status import Status, shows_effect
@@ -35,11 +35,11 @@ class Controller:
     def __init__(self, cache: Cache, reader: Reader, policy: Policy, reports: Reports) -> None:
         self.cache, self.reports = cache, reports
         self.cases = Cases(cache, policy)
-        self.memory = Memory(cache)
-        self.hosts = Hosts(cache, reader, self._wake_node, lambda e: reports.fault("repair", e))
+        self.hints = PlacementHints(cache)
+        self.hosts = Hosts(cache, reader, self._enqueue_node, lambda e: reports.fault("repair", e))
         self.nodes = WorkQueue()
         self.repairs_happen: Callable[[str], bool] = lambda namespace: True
-        """Here or in a sweep. If not, a write that the rules call for reads as not permitted."""
+        """Whether this process or a sweep repairs there. If not, a due write is `not-permitted`."""
         self.pins: dict[object, Collection[str]] = {}
         """The volumes of each spawn whose pinned pod may not be visible yet."""
         self._volumes = WorkQueue()
@@ -47,41 +47,41 @@ class Controller:
         self._freed_at: dict[str, float] = {}
         self._users: dict[str, str] = {}
         self._is_running = False
-        self.has_seen_all = asyncio.Event()
+        self.has_synced = asyncio.Event()
         cache.attachments.on_change = self._on_attachment
         cache.pods.on_change = self._on_pod
         cache.nodes.on_change = self._on_node
-        cache.nodes.on_list = self.hosts.saw_gap
+        cache.nodes.on_list = self.hosts.saw_watch_gap
         cache.claims.on_change = self._on_claim
         cache.cloud_deletions.on_change = self._on_cloud_deletion
-        cache.volumes.on_change = lambda name, *_: self.wake(str(name))
-        cache.node_ids.on_change = lambda name, *_: self._wake_node(str(name))
-        cache.attach_required.on_change = lambda *_: self._wake_all()
+        cache.volumes.on_change = lambda name, *_: self.enqueue(str(name))
+        cache.node_ids.on_change = lambda name, *_: self._enqueue_node(str(name))
+        cache.attach_required.on_change = lambda *_: self._enqueue_all()
 
-    async def run(self, resync: float = timings.RESYNC) -> None:
-        """Until cancelled. The cache must have been filled."""
+    async def run(self, resync: float = timings.RESYNC_INTERVAL) -> None:
+        """Runs until it is cancelled. The cache must have been filled."""
         self._is_running = True
         async with asyncio.TaskGroup() as group:
             group.create_task(self._volumes.work(self._sync))
             group.create_task(self.hosts.run())
             while True:
-                self._wake_all()
+                self._enqueue_all()
                 await self.until_up_to_date()
-                self.has_seen_all.set()
+                self.has_synced.set()
                 await asyncio.sleep(resync)
                 self._forget_what_is_over()
 
-    def start_clocks_again(self) -> None:
-        """After an outage, in which anything may have changed and changed back."""
+    def restart_timers(self) -> None:
+        """For the end of an outage, in which any state may have changed and changed back."""
         for status in self.statuses():
-            status.start_clocks_again(now())
-        self._wake_all()
+            status.restart_timers(now())
+        self._enqueue_all()
 
     async def until_up_to_date(self) -> None:
         await self._volumes.until_empty()
 
     def reconcile(self, name: str) -> None:
-        """Bring the statuses of one volume up to date, and ask for what they call for."""
+        """Updates the statuses of one volume's attachments, and queues the repairs that are due."""
         cases = {case.attachment.uid: case for case in self._cases_to_follow(name)}
         before = self._statuses.pop(name, {})
         statuses = {uid: before.get(uid) or self._new_status(cases[uid]) for uid in cases}
@@ -94,7 +94,9 @@ class Controller:
         for uid, status in before.items():
             if uid in cases:
                 continue
-            if status.is_being_written:  # the watch has outrun the answer, which is reported first
+            # The watch can show a write's effect before its answer comes. The write is reported
+            # first.
+            if status.is_being_written:
                 self._statuses.setdefault(name, {})[uid] = status
             else:
                 self._close(status)
@@ -102,7 +104,7 @@ class Controller:
     # What spawns, stops, metrics and commands read
 
     def policy_in(self, namespace: str) -> Policy:
-        """With the writes that some controller makes there."""
+        """The policy for that namespace. It allows no writes if no controller repairs there."""
         full = self.cases.policy
         return full if self.repairs_happen(namespace) else replace(full, writes=frozenset())
 
@@ -113,23 +115,24 @@ class Controller:
         return self._statuses.get(attachment.volume or "", {}).get(attachment.uid)
 
     def case_of(self, volume: Volume, attachment: Attachment) -> Case:
-        """From the cache, with the times of its status."""
+        """Builds the case from the cache, with the durations that its status has measured."""
         case, status = self._case(volume, attachment), self.status_of(attachment)
-        return status.stamp(case, now()) if status else case
+        return status.with_durations(case, now()) if status else case
 
     def was_just_freed(self, volume: str) -> bool:
-        """So recently that Kubernetes may not have noticed."""
+        """Whether an attachment went so recently that Kubernetes may not have noticed."""
         freed_at = self._freed_at.get(volume)
         return (
-            freed_at is not None and now() - freed_at < timings.CONTROLLER_CHECK + timings.REACTION
+            freed_at is not None
+            and now() - freed_at < timings.CONTROLLER_CHECK + timings.ATTACH_START
         )
 
     def note_user(self, namespace: str, claim_name: str, user: str) -> None:
-        """For the reports on a claim that names no user."""
+        """Remembers the user for reports, if the claim itself names no user."""
         volume = self.cache.volume_of(namespace, claim_name)
         if volume and not volume.claim.user and self.cache.attachments_of[volume.name]:
             self._users[volume.name] = user
-            self.wake(volume.name)
+            self.enqueue(volume.name)
 
     # One attachment
 
@@ -156,7 +159,7 @@ class Controller:
         return self.cache.pods_using[volume.claim.namespace, volume.claim.name]
 
     def _is_in_use(self, volume: Volume, attachment: Attachment) -> bool:
-        """As nearly every attachment is. It needs no status."""
+        """Whether a pod uses the attachment on a Ready node. Such an attachment needs no status."""
         node = self.cache.nodes.get(attachment.node)
         return bool(node and node.ready and not attachment.deleting) and any(
             pod.node == attachment.node and pod.holds_its_volumes for pod in self._users_of(volume)
@@ -167,10 +170,10 @@ class Controller:
         return self.cases.build(volume, attachment, host, self._users_of(volume), attachments)
 
     def _new_status(self, case: Case) -> Status:
-        return Status(case, now(), began_with_a_stop=self.has_seen_all.is_set())
+        return Status(case, now(), began_with_a_stop=self.has_synced.is_set())
 
     def _update(self, status: Status, case: Case) -> float:
-        """Returns the seconds until the next look."""
+        """Returns the seconds until the volume must be reconciled again."""
         status.user = self._users.get(case.volume.name)
         if (sent := status.unconfirmed) and shows_effect(case, sent.write):
             status.note_write(sent, now())
@@ -180,18 +183,18 @@ class Controller:
         status.decision = status.permitted(
             status.intent, self.policy_in(case.volume.claim.namespace)
         )
-        node, wait = case.attachment.node, status.next_look(now(), self.cases.policy)
+        node, wait = case.attachment.node, status.seconds_until_requeue(now(), self.cases.policy)
         if status.wants(status.intent, now()):
             self.nodes.add(node)
-        self.hosts.listen_if_it_may_go(node)
+        self.hosts.follow_lease_before_deletion(node)
         if self._needs_the_lease(status):
-            self.hosts.listen(node, timings.REACTION + timings.LEASE_READ)
-            wait = min(wait, timings.REACTION)
+            self.hosts.follow_lease(node, timings.LEASE_FOLLOWING + timings.LEASE_READ_INTERVAL)
+            wait = min(wait, timings.LEASE_FOLLOWING)
         self.reports.review(status)
         return wait
 
     def _needs_the_lease(self, status: Status) -> bool:
-        """An ordinary stop is over before anyone reads one."""
+        """False in the first seconds after a stop, so that an ordinary stop costs no request."""
         case = status.case
         is_urgent = (
             not status.began_with_a_stop
@@ -212,9 +215,9 @@ class Controller:
                 self.reports.wrote(status, sent, seen_by_watch=True)
         self.reports.closed(status, is_detached)
 
-    # What wakes it
+    # What puts a volume or a node on a queue
 
-    def wake(self, volume: str | None) -> None:
+    def enqueue(self, volume: str | None) -> None:
         if not self._is_running or volume is None:
             return
         if volume in self._statuses or (
@@ -222,20 +225,20 @@ class Controller:
         ):
             self._volumes.add(volume)
 
-    def _wake_node(self, name: str) -> None:
+    def _enqueue_node(self, name: str) -> None:
         for attachment in self.cache.attachments_on[name]:
-            self.wake(attachment.volume)
+            self.enqueue(attachment.volume)
         self._look_for_dead_servers(name)
 
-    def _wake_all(self) -> None:
+    def _enqueue_all(self) -> None:
         for name in self.cache.volumes.items if self._is_running else ():
-            self.wake(str(name))
+            self.enqueue(str(name))
         for node in {pod.node for pod in self.cache.pods.items.values()}:
             self._look_for_dead_servers(node)
 
     def _look_for_dead_servers(self, name: str | None) -> None:
         if name and self._is_running:
-            self.hosts.listen_if_it_may_go(name)
+            self.hosts.follow_lease_before_deletion(name)
             if not self.hosts.get(name).ready:
                 self.nodes.add(name)
 
@@ -243,21 +246,21 @@ class Controller:
         self, _: Key, old: Attachment | None, new: Attachment | None, __: bool
     ) -> None:
         for attachment in filter(None, (old, new)):
-            self.wake(attachment.volume)
+            self.enqueue(attachment.volume)
         if old and old.attached and not (new and new.attached):
-            self.memory.saw_detach(old)
+            self.hints.saw_detach(old)
 
     def _on_claim(self, _: Key, old: Claim | None, new: Claim | None, __: bool) -> None:
         for claim in filter(None, (old, new)):
-            self.wake(claim.volume)
+            self.enqueue(claim.volume)
 
     def _on_pod(self, _: Key, old: Pod | None, new: Pod | None, __: bool) -> None:
         for pod in filter(None, (old, new)):
             for name in pod.claims:
                 claim = self.cache.claims.get((pod.namespace, name))
-                self.wake(claim.volume if claim else None)
+                self.enqueue(claim.volume if claim else None)
         if new:
-            self.memory.saw_pod(new)
+            self.hints.saw_pod(new)
         if old and (new is None or new.uid != old.uid):
             self.reports.pod_went(old)
         self._look_for_dead_servers(new.node if new else None)
@@ -268,23 +271,23 @@ class Controller:
         if new and new.ready:
             self.reports.node_is_ready(name)
         if not (old and new and old.without_routine_changes() == new.without_routine_changes()):
-            self._wake_node(name)
+            self._enqueue_node(name)
             return
-        # Every start and stop changes the lists, and concerns only its own volume.
+        # Every start and stop changes the node's lists of volumes. Only those volumes are queued.
         changed = set(old.volumes_in_use) ^ set(new.volumes_in_use)
         for entry in changed | set(old.volumes_attached) ^ set(new.volumes_attached):
             attachment = self.cache.attachments.get(attachment_name_of(entry, name))
-            self.wake(attachment.volume if attachment else None)
+            self.enqueue(attachment.volume if attachment else None)
 
     def _on_cloud_deletion(
         self, _: Key, __: CloudDeletion | None, new: CloudDeletion | None, ___: bool
     ) -> None:
         if new:
             self.hosts.history(new.node).saw_cloud_deletion(new, now())
-            self._wake_node(new.node)
+            self._enqueue_node(new.node)
 
     def _forget_what_is_over(self) -> None:
         self._freed_at = {v: at for v, at in self._freed_at.items() if self.was_just_freed(v)}
         self.hosts.forget_unused()
-        self.memory.forget_what_is_over()
+        self.hints.forget_what_is_over()
         self.reports.forget_nodes_but({status.case.host.name for status in self.statuses()})

@@ -19,14 +19,14 @@ class Hosts:
         self,
         cache: Cache,
         reader: Reader,
-        on_news: Callable[[str], None],
+        on_change: Callable[[str], None],
         on_failure: Callable[[Exception], None],
     ) -> None:
         self._cache, self._reader = cache, reader
-        self._on_news, self._on_failure = on_news, on_failure
+        self._on_change, self._on_failure = on_change, on_failure
         self._histories: dict[str, NodeHistory] = {}
         self._wanted_until: dict[str, float] = {}
-        self._announced: dict[str, object] = {}
+        self._last_states: dict[str, object] = {}
         self._queue = WorkQueue()
 
     def get(self, name: str) -> Host:
@@ -47,11 +47,11 @@ class Hosts:
             self.history(name).saw_node(node, now(), from_watch=from_watch)
         else:
             node_ids = self._cache.node_ids.get(name) or {}
-            self.history(name).saw_it_go(node_ids, now(), from_watch=from_watch)
+            self.history(name).saw_node_deleted(node_ids, now(), from_watch=from_watch)
 
-    def saw_gap(self) -> None:
+    def saw_watch_gap(self) -> None:
         for history in self._histories.values():
-            history.saw_gap()
+            history.saw_watch_gap()
 
     def forget_unused(self) -> None:
         cache = self._cache
@@ -59,41 +59,46 @@ class Hosts:
             if not (cache.nodes.get(name) or cache.attachments_on[name] or cache.pods_on[name]):
                 del self._histories[name]
 
-    def listen(self, name: str, seconds: float = timings.REACTION) -> None:
-        """Read the node's Lease for that long."""
+    def follow_lease(self, name: str, seconds: float = timings.LEASE_FOLLOWING) -> None:
+        """Keeps reading the node's Lease for that many seconds."""
         if name not in self._wanted_until:
             self._queue.add(name)
         self._wanted_until[name] = max(self._wanted_until.get(name, 0), now() + seconds)
 
-    def listen_if_it_may_go(self, name: str) -> None:
-        if self._may_go_with_a_volume(name):
-            self.listen(name, 0)
+    def follow_lease_before_deletion(self, name: str) -> None:
+        if self._may_be_deleted_with_a_volume(name):
+            self.follow_lease(name, 0)
 
     async def run(self) -> None:
         await together(self._queue.work(self._read_lease) for _ in range(_READERS))
 
-    def _may_go_with_a_volume(self, name: str) -> bool:
+    def _may_be_deleted_with_a_volume(self, name: str) -> bool:
         cache = self._cache
-        return self.get(name).may_go_soon and bool(cache.pods_on[name] or any(cache.ours_on(name)))
+        return self.get(name).may_be_deleted_soon and bool(
+            cache.pods_on[name] or any(cache.ours_on(name))
+        )
 
     async def _read_lease(self, name: str) -> float | None:
         is_wanted = now() <= self._wanted_until[name]
-        if not (is_wanted or self._may_go_with_a_volume(name)):
+        if not (is_wanted or self._may_be_deleted_with_a_volume(name)):
             del self._wanted_until[name]
-            self._announced.pop(name, None)
+            self._last_states.pop(name, None)
             return None
         try:
             self._saw_lease(name, await self._reader.lease(name))
         except Exception as error:
             self._on_failure(error)
-            return max(timings.LEASE_READ, getattr(error, "retry_after", 0))
+            return max(timings.LEASE_READ_INTERVAL, getattr(error, "retry_after", 0))
         host = self.get(name)
         # A drain can last for hours, so a Ready node is read less often while nobody is waiting.
         is_routine = host.ready and not is_wanted
-        self._queue.add_later(name, timings.REACTION if is_routine else timings.LEASE_READ)
-        if self._announced.get(name) != (news := (host.kubelet, host.evidence)):
-            self._announced[name] = news
-            self._on_news(name)
+        self._queue.add_later(
+            name,
+            timings.LEASE_READ_INTERVAL_IN_A_DRAIN if is_routine else timings.LEASE_READ_INTERVAL,
+        )
+        if self._last_states.get(name) != (state := (host.kubelet, host.evidence)):
+            self._last_states[name] = state
+            self._on_change(name)
         return None
 
     def _saw_lease(self, name: str, read: LeaseRead | None) -> None:

@@ -10,7 +10,7 @@ from ..rules.incidents import Incident
 from ..rules.record import MOST_ENTRIES, Dropped, Record
 
 
-def clock(moment: float | None = None) -> datetime:
+def wall_clock(moment: float | None = None) -> datetime:
     """The time of day, now or at a moment of the event loop's clock. It is only for showing."""
     ago = timedelta(seconds=0 if moment is None else now() - moment)
     return (datetime.now(UTC) - ago).replace(microsecond=0)
@@ -20,14 +20,14 @@ class Ledger:
     """It does no I/O. A `Recorder` fills it from the cluster, and stores its changes there."""
 
     def __init__(self) -> None:
-        self.own, self.sweeps = Record(), Record()
+        self.own, self.sweep_record = Record(), Record()
         self.unwritten: dict[str, Incident] = {}
         self.lost = Dropped()
         """Unwritten entries that did not fit, while the record could not be written."""
-        self.has_news = asyncio.Event()
+        self.has_changes = asyncio.Event()
         self.problems: dict[str, str] = {}
         """Why a record cannot be read or written now, by its name."""
-        self.on_sweeps_news: Callable[[], None] = lambda: None
+        self.on_sweep_record_change: Callable[[], None] = lambda: None
         self._joined: list[Incident] | None = None
 
     def put(self, incident: Incident) -> None:
@@ -35,32 +35,32 @@ class Ledger:
         if len(self.unwritten) > MOST_ENTRIES:
             self.lost += Dropped(1, self.unwritten.pop(next(iter(self.unwritten))).began)
         self._joined = None
-        self.has_news.set()
+        self.has_changes.set()
 
-    def take_own(self, record: Record) -> None:
+    def set_own_record(self, record: Record) -> None:
         if record != self.own:
             self.own, self._joined = record, None
 
-    def take_sweeps(self, record: Record) -> None:
-        self.sweeps, self._joined = record, None
-        self.on_sweeps_news()
+    def set_sweep_record(self, record: Record) -> None:
+        self.sweep_record, self._joined = record, None
+        self.on_sweep_record_change()
 
     def own_entries(self) -> list[Incident]:
         stored = (each for each in self.own.incidents if each.id not in self.unwritten)
         return [*stored, *self.unwritten.values()]
 
     def recent(self, moment: datetime) -> list[Incident]:
-        """Those that were not over by then. It is quicker than joining them all."""
-        parts = incidents.since([*self.own_entries(), *self.sweeps.incidents], moment)
+        """The incidents that were not over by then. This is quicker than `everything`."""
+        parts = incidents.since([*self.own_entries(), *self.sweep_record.incidents], moment)
         return incidents.joined(parts)
 
     @property
     def everything(self) -> list[Incident]:
         """Newest first. It is the same list until something changes."""
         if self._joined is None:
-            self._joined = incidents.joined([*self.own_entries(), *self.sweeps.incidents])
+            self._joined = incidents.joined([*self.own_entries(), *self.sweep_record.incidents])
         return self._joined
 
     @property
     def dropped(self) -> Dropped:
-        return self.own.dropped + self.sweeps.dropped + self.lost
+        return self.own.dropped + self.sweep_record.dropped + self.lost

@@ -23,11 +23,13 @@ class MissingRights:
         self._was_refused.set()
 
     async def run(self) -> None:
-        """Until cancelled. Raises ApiError."""
+        """Runs until it is cancelled. Raises ApiError."""
         while True:
             await self._check()
-            with suppress(TimeoutError):  # a right that is granted gives no sign of it
-                async with asyncio.timeout(timings.RESYNC if self.missing else None):
+            # Nothing announces a newly granted right, so missing rights are checked again
+            # regularly.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timings.RESYNC_INTERVAL if self.missing else None):
                     await self._was_refused.wait()
             self._was_refused.clear()
 

@@ -33,29 +33,34 @@ class Outages:
     async def run(self) -> None:
         while True:
             self.check()
-            await asyncio.sleep(timings.GLANCE)
+            await asyncio.sleep(timings.POLL_INTERVAL)
 
     async def spot_check(self) -> None:
-        """Admins are told of a stuck volume, so a silent watch must not make one up for long."""
+        """Compares stuck volumes with fresh reads, since a silent watch can make one only look
+        stuck.
+        """
         for turn in count():
-            await asyncio.sleep(timings.SETTLE)
+            await asyncio.sleep(timings.SPOT_CHECK_INTERVAL)
             stuck = [each for each in self._controller.statuses() if each.decision.needs_an_admin]
             if stuck and self._feed.is_healthy:
                 attachment = stuck[turn % len(stuck)].case.attachment
                 subjects = [(NODES, attachment.node), (ATTACHMENTS, attachment.name)]
-                with suppress(ApiError):  # the watches report an API server that fails
+                # If the API server fails, the watches report that.
+                with suppress(ApiError):
                     await self._confirmer.all_agree(subjects)
 
-    def check(self, *, a_spawn_went_without: bool = False) -> None:
+    def check(self, *, a_spawn_was_unguarded: bool = False) -> None:
         """A list that is only slow is no outage, until a spawn has had to do without it."""
         stale, log = dict(self._feed.stale_watches()), self._reports.log
         for name, watches in stale.items():
             kind = name.partition("/")[0]
-            is_told_as_a_missing_right = kind != "namespace" and any(w.is_refused for w in watches)
+            is_reported_as_a_missing_right = kind != "namespace" and any(
+                w.is_refused for w in watches
+            )
             failed = next((watch.failure for watch in watches if watch.has_failed), None)
-            if name in self._since or is_told_as_a_missing_right:
+            if name in self._since or is_reported_as_a_missing_right:
                 continue
-            if failed or (a_spawn_went_without and kind != "events"):
+            if failed or (a_spawn_was_unguarded and kind != "events"):
                 self._since[name] = now()
                 self._reports.metrics.errors.labels("watch").inc()
                 error = failed or watches[0].failure or "the API server was too slow"
@@ -64,4 +69,4 @@ class Outages:
             seconds = round(now() - self._since.pop(name))
             log.info("%s", log_line("resolved", blind_to=name, outcome="over", seconds=seconds))
             if name != "events":
-                self._controller.start_clocks_again()
+                self._controller.restart_timers()

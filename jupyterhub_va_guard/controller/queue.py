@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from ..kube.tasks import longer
+from ..kube.tasks import next_backoff
 
-_KEYS_A_TURN = 50
+_KEYS_BETWEEN_YIELDS = 50
 
 
 class WorkQueue:
@@ -14,7 +14,7 @@ class WorkQueue:
         self._ready = asyncio.Queue[str]()
         self._wanted: set[str] = set()
         self._taken: set[str] = set()
-        """With a worker, or resting after a failure."""
+        """Keys that a worker has, or that are backing off after a failure."""
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._delays: dict[str, float] = {}
 
@@ -30,13 +30,13 @@ class WorkQueue:
         self._wanted.add(key)
 
     def add_later(self, key: str, seconds: float) -> None:
-        """In place of any earlier timer for the key."""
+        """Replaces any earlier timer for the key."""
         if timer := self._timers.get(key):
             timer.cancel()
-        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._ring, key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._on_timer, key)
 
     async def work(self, sync: Callable[[str], Awaitable[float | None]]) -> None:
-        """Until cancelled. `sync` returns None for success, or else the least time to back off."""
+        """Runs until it is cancelled. `sync` returns None for success, or the shortest back-off."""
         for number in count(1):
             key = await self._ready.get()
             self._wanted.remove(key)
@@ -44,26 +44,28 @@ class WorkQueue:
             pause: float | None = 0
             try:
                 pause = await sync(key)
-            finally:  # also if this worker is being replaced, so that the key is not lost
+            # This also runs if the worker is cancelled, so that the key is not lost.
+            finally:
                 self._finish(key, pause)
-            if number % _KEYS_A_TURN == 0:
-                await asyncio.sleep(0)  # a long queue must not hold up the hub
+            if number % _KEYS_BETWEEN_YIELDS == 0:
+                # A long queue must not hold up the hub's event loop.
+                await asyncio.sleep(0)
 
     def _finish(self, key: str, pause: float | None) -> None:
         if pause is None:
             self._delays.pop(key, None)
-            self._hand_back(key)
+            self._release_key(key)
         else:
-            delay = self._delays[key] = longer(self._delays.get(key, 0))
+            delay = self._delays[key] = next_backoff(self._delays.get(key, 0))
             self._wanted.add(key)
-            asyncio.get_running_loop().call_later(max(delay, pause), self._hand_back, key)
+            asyncio.get_running_loop().call_later(max(delay, pause), self._release_key, key)
         self._ready.task_done()
 
-    def _ring(self, key: str) -> None:
+    def _on_timer(self, key: str) -> None:
         del self._timers[key]
         self.add(key)
 
-    def _hand_back(self, key: str) -> None:
+    def _release_key(self, key: str) -> None:
         self._taken.remove(key)
         if key in self._wanted:
             self._ready.put_nowait(key)

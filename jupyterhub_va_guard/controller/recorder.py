@@ -13,15 +13,15 @@ from ..kube.store import Store
 from ..kube.watch import Watch
 from ..rules import record, timings
 from ..rules.incidents import Incident
-from .ledger import clock
+from .ledger import wall_clock
 
 if TYPE_CHECKING:
     from .assembly import Assembly
 
-GATHER = 2.0
-"""From a change to its write, so that all the volumes of a lost node share one write."""
+BATCH_DELAY = 2.0
+"""A change waits this long to be written, so that all volumes of a lost node share one write."""
 BETWEEN_WRITES = 10.0
-_LAST_WRITE = 3.0
+_FINAL_WRITE_TIMEOUT = 3.0
 """The most that writing the record may delay the end of a process."""
 
 
@@ -35,7 +35,7 @@ class Recorder:
         self._ledger, self._namespace = parts.reports.ledger, parts.cache.scope.namespace
 
     async def run(self) -> None:
-        """Until cancelled, whatever fails. It then writes what is left."""
+        """Runs until it is cancelled, whatever fails. It then writes the remaining changes."""
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_writing())
@@ -43,7 +43,8 @@ class Recorder:
                     group.create_task(self._follow_the_sweep())
         finally:
             last = asyncio.create_task(self.finish())
-            while not last.done():  # a hub that stops cancels each task more than once
+            # A hub that is stopping cancels each task more than once.
+            while not last.done():
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([last])
 
@@ -51,33 +52,36 @@ class Recorder:
         """Write what is left, if that can be done at once."""
         if self._ledger.unwritten:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WRITE):
+                async with asyncio.timeout(_FINAL_WRITE_TIMEOUT):
                     await self._attempt(self._name, self._write)
 
     async def _keep_writing(self) -> None:
-        news = self._ledger.has_news
+        has_changes = self._ledger.has_changes
         await self._attempt(self._name, self._write)
-        await self._parts.controller.has_seen_all.wait()
+        await self._parts.controller.has_synced.wait()
         while True:
-            await asyncio.sleep(GATHER)
+            await asyncio.sleep(BATCH_DELAY)
             await self._attempt(self._name, self._tidy_and_write)
             has_failed = self._name in self._ledger.problems
             with suppress(TimeoutError):
-                async with asyncio.timeout(timings.LONGEST_RETRY if has_failed else timings.RESYNC):
-                    await news.wait()
-            news.clear()
+                async with asyncio.timeout(
+                    timings.LONGEST_RETRY if has_failed else timings.RESYNC_INTERVAL
+                ):
+                    await has_changes.wait()
+            has_changes.clear()
 
     async def _tidy_and_write(self) -> None:
         ledger, parts = self._ledger, self._parts
-        if parts.feed.is_healthy:  # what a stale cache lacks has not ended
+        # An incident has not ended just because a stale cache lacks its attachment.
+        if parts.feed.is_healthy:
             parts.reports.volumes.resume(
                 {s.case.attachment.uid for s in parts.controller.statuses()}
             )
         self._forget_deleted_users()
-        is_too_old = ledger.own.bounded(clock()) is not ledger.own
+        is_too_old = ledger.own.bounded(wall_clock()) is not ledger.own
         if ledger.unwritten or is_too_old or self._name in ledger.problems:
             await self._write()
-            await asyncio.sleep(BETWEEN_WRITES - GATHER)
+            await asyncio.sleep(BETWEEN_WRITES - BATCH_DELAY)
 
     def _forget_deleted_users(self) -> None:
         entries = self._ledger.own_entries()
@@ -92,9 +96,9 @@ class Recorder:
         ledger, api = self._ledger, self._parts.api
         while True:
             stored = await config_maps.read(api, self._namespace, self._name)
-            ledger.take_own(current := await stored.opened(ledger.own))
+            ledger.set_own_record(current := await stored.opened(ledger.own))
             changes, lost = dict(ledger.unwritten), ledger.lost
-            if not changes and current.bounded(clock()) is current:
+            if not changes and current.bounded(wall_clock()) is current:
                 return
             new, data = await asyncio.to_thread(self._encode, current, [*changes.values()], lost)
             if await config_maps.write(api, self._namespace, stored, data):
@@ -102,14 +106,14 @@ class Recorder:
             await asyncio.sleep(timings.FIRST_RETRY)
         ledger.unwritten = {k: v for k, v in ledger.unwritten.items() if changes.get(k) is not v}
         ledger.lost = record.Dropped(ledger.lost.count - lost.count, ledger.lost.until)
-        ledger.take_own(new)
+        ledger.set_own_record(new)
 
     def _encode(
         self, current: record.Record, changes: list[Incident], lost: record.Dropped
     ) -> tuple[record.Record, bytes]:
         if self._name != rights.HUB_RECORD:
             changes = [each.without_names() for each in changes]
-        return record.encode(current.updated(changes, lost), clock())
+        return record.encode(current.updated(changes, lost), wall_clock())
 
     async def _follow_the_sweep(self) -> None:
         name, ledger, has_changed = rights.SWEEP_RECORD, self._ledger, asyncio.Event()
@@ -118,7 +122,7 @@ class Recorder:
 
         async def take() -> None:
             stored = found.get((self._namespace, name)) or Stored(name)
-            ledger.take_sweeps(await stored.opened(ledger.sweeps))
+            ledger.set_sweep_record(await stored.opened(ledger.sweep_record))
 
         watch = Watch(
             self._parts.api,

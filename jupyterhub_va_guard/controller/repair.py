@@ -1,4 +1,4 @@
-"""From a node with something to repair to the writes: fresh reads, and the same decision again."""
+"""Repairs one node at a time: it reads afresh, decides again, and then writes."""
 
 import asyncio
 from collections import defaultdict
@@ -18,28 +18,32 @@ from ..rules.facts import Attachment, Case, Host, Node, Pod
 from .controller import Controller
 from .status import Status
 
-_NODES_AT_ONCE = 4
+_CONCURRENT_NODES = 4
 
 
 @dataclass(frozen=True)
 class Repair:
     status: Status
     case: Case
-    """From fresh reads."""
+    """Built from fresh reads, and not from the cache."""
     decision: Decision
 
 
 class Repairer:
-    """Takes the controller's nodes off their queue. This one leaves them be, for mode `pin`."""
+    """Works through the controller's queue of nodes.
+
+    This base class, for mode `pin`, does nothing.
+    """
 
     def __init__(self, controller: Controller) -> None:
         self._controller, self._reports = controller, controller.reports
 
     async def run(self) -> None:
-        await together(self._controller.nodes.work(self._sync) for _ in range(_NODES_AT_ONCE))
+        await together(self._controller.nodes.work(self._sync) for _ in range(_CONCURRENT_NODES))
 
     async def _sync(self, node: str) -> float | None:
-        await self._controller.until_up_to_date()  # so that one round serves all of its volumes
+        # With every volume reconciled first, one round of reads serves all of the node's volumes.
+        await self._controller.until_up_to_date()
         if not self._is_current(self._controller.cache.scope.namespace):
             return 0
         try:
@@ -51,7 +55,7 @@ class Repairer:
             return getattr(error, "retry_after", 0)
 
     async def _repair(self, node: str) -> bool:
-        """False if it should back off and try again."""
+        """Returns False if the node should be tried again after a back-off."""
         return True
 
     def _is_current(self, namespace: str) -> bool:
@@ -93,27 +97,29 @@ class Writing(Repairer):
     ) -> None:
         super().__init__(controller)
         self._reader, self._writer, self._rate = reader, writer, rate
-        self._paced_turn = asyncio.Lock()
+        self._rate_lock = asyncio.Lock()
 
     async def run(self) -> None:
         await together([super().run(), self._remove_labels_that_are_left()])
 
     async def _repair(self, node: str) -> bool:
         writes = {status.intent.write for status in self._wanting_a_write(node)}
-        writes.discard(Write.REMOVE_SERVER)  # that goes by pod, below
+        # Dead servers are found by pod, and not by attachment.
+        writes.discard(Write.REMOVE_SERVER)
         dead = self._cached_dead_servers(node)
         if not (writes := writes | {decision.write for _, decision in dead}):
             return True
         statuses = self._statuses_on(node)
         namespaces = {status.case.volume.claim.namespace for status in statuses}
         namespaces |= {pod.namespace for pod, _ in dead}
-        may = _Rights(self._writer, min(namespaces), statuses, self._controller.wake)
+        may = _Rights(self._writer, min(namespaces), statuses, self._controller.enqueue)
         if not any([await may(write) for write in writes]):
             return False
         async with self._paced():
             written = await self._one_round(node, statuses, namespaces, may)
         if any(written):
-            self._controller.nodes.add(node)  # for whatever is left
+            # A round may leave work for the next one.
+            self._controller.nodes.add(node)
         return any(written)
 
     @asynccontextmanager
@@ -121,14 +127,14 @@ class Writing(Repairer):
         if self._rate is None:
             yield
             return
-        async with self._paced_turn:
+        async with self._rate_lock:
             yield
             await asyncio.sleep(1 / self._rate)
 
     async def _one_round(
         self, node: str, statuses: Sequence[Status], namespaces: Collection[str], may: "_Rights"
     ) -> list[bool]:
-        """Whether each write went through."""
+        """Returns whether each write went through."""
         controller, most = self._controller, 1 if self._rate else None
         attachments = await self._attachments_of(statuses)
         where = [None] if controller.cache.scope.cluster_wide else namespaces
@@ -137,21 +143,25 @@ class Writing(Repairer):
 
         removed = []
         if (dead := self._dead_servers(host, pods)[:most]) and await may(Write.REMOVE_SERVER):
-            is_fresh = partial(self._is_as_read, host, fresh)
+            is_fresh = partial(self._node_is_unchanged, host, fresh)
             gone: set[str] = set()
-            removed = await _each(self._remove(pod, why, is_fresh, gone) for pod, why in dead)
+            removed = await _gather_all(self._remove(pod, why, is_fresh, gone) for pod, why in dead)
             pods = [pod for pod in pods if pod.uid not in gone]
             if most:
                 return removed
 
         repairs = self._decide_again(statuses, host, pods, attachments)
         repairs = [repair for repair in repairs if await may(repair.decision.write)]
-        # What was refused last goes last, so that it cannot starve the rest.
+        # The most recently refused repair goes last, so that it cannot starve the others.
         repairs.sort(key=lambda repair: repair.status.refused_at)
-        return removed + await _each(self._writes_for(repairs[:most], fresh))
+        return removed + await _gather_all(self._writes_for(repairs[:most], fresh))
 
     async def _attachments_of(self, statuses: Sequence[Status]) -> dict[str, Sequence[Attachment]]:
-        """From the watch, unless a detach could reach a node that the watch has missed."""
+        """Each volume's attachments.
+
+        They are listed afresh if the driver's detach could hit another node, because the watch may
+        have missed an attachment there.
+        """
         cache = self._controller.cache
         volumes = {status.case.volume.name: status.case.volume for status in statuses}
         found: dict[str, Sequence[Attachment]] = {v: cache.attachments_of[v] for v in volumes}
@@ -180,7 +190,7 @@ class Writing(Repairer):
                 continue
             holders = users[volume.claim.namespace, volume.claim.name]
             case = cases.build(volume, current, host, holders, attachments[volume.name])
-            case = status.stamp(case, now())
+            case = status.with_durations(case, now())
             decision = cases.judge.decide(case, cases.policy)
             if decision.write is not Write.REMOVE_SERVER and status.wants(decision, now()):
                 repairs.append(Repair(status, case, decision))
@@ -193,7 +203,10 @@ class Writing(Repairer):
         if edits:
             writes.append(self._remove_entries(edits, fresh))
         for repair in repairs:
-            attachment, is_fresh = repair.case.attachment, partial(self._holds, [repair], fresh)
+            attachment, is_fresh = (
+                repair.case.attachment,
+                partial(self._evidence_still_holds, [repair], fresh),
+            )
             if repair.decision.write is Write.DELETE_ATTACHMENT:
                 send = partial(writer.delete_attachment, attachment)
                 writes.append(self._write([repair], send, is_fresh))
@@ -202,15 +215,19 @@ class Writing(Repairer):
         return writes
 
     async def _remove_entries(self, edits: Sequence[Repair], fresh: NodeRead) -> bool:
-        """One patch for them all; but each alone if a policy has refused that."""
+        """Removes all entries in one patch.
+
+        Entries that a policy has refused are tried one by one.
+        """
         assert fresh.node is not None
         edits = [edit for edit in edits if not edit.status.refused] or edits[:1]
         entries = {edit.case.in_use_entry or "" for edit in edits}
         send = partial(self._writer.remove_entries, fresh.node, entries)
-        return await self._write(edits, send, partial(self._holds, edits, fresh))
+        return await self._write(edits, send, partial(self._evidence_still_holds, edits, fresh))
 
     async def _drop_finalizer(self, repair: Repair, is_fresh: Callable[[], bool]) -> bool:
-        # First, and without fail: afterwards nothing else says that the attachment existed.
+        # The Event must be written first, because afterwards nothing else shows that the attachment
+        # existed.
         case = repair.case
         text = for_admins.event_about("Dropping the finalizer of", case, repair.decision)
         await self._writer.record_event(
@@ -220,15 +237,15 @@ class Writing(Repairer):
             [repair], partial(self._writer.drop_finalizer, case.attachment), is_fresh
         )
 
-    def _is_as_read(self, host: Host, fresh: NodeRead) -> bool:
+    def _node_is_unchanged(self, host: Host, fresh: NodeRead) -> bool:
         """Whether the evidence is recent, and the watch has shown no sign of life since."""
         has_woken = self._controller.hosts.get(host.name).shows_life_since(host)
-        return _is_younger_than(timings.EVIDENCE, fresh.began) and not has_woken
+        return _is_younger_than(timings.EVIDENCE_LIFETIME, fresh.began) and not has_woken
 
-    def _holds(self, repairs: Sequence[Repair], fresh: NodeRead) -> bool:
-        """Whether the evidence is still good, asked just before the request goes out."""
+    def _evidence_still_holds(self, repairs: Sequence[Repair], fresh: NodeRead) -> bool:
+        """This is asked just before each request is sent."""
         host = repairs[0].case.host
-        if not self._is_as_read(host, fresh):
+        if not self._node_is_unchanged(host, fresh):
             return False
         if not host.ready:
             return True
@@ -240,7 +257,7 @@ class Writing(Repairer):
             and not controller.case_of(repair.case.volume, repair.case.attachment).holders
             and (
                 repair.decision.write is not Write.DELETE_ATTACHMENT
-                or _is_younger_than(timings.EVIDENCE_ON_A_READY_NODE, fresh.pods_asked)
+                or _is_younger_than(timings.EVIDENCE_LIFETIME_ON_A_READY_NODE, fresh.pods_asked)
             )
             for repair in repairs
         )
@@ -266,7 +283,7 @@ class Writing(Repairer):
         finally:
             for repair in repairs:
                 repair.status.is_being_written = False
-                self._controller.wake(repair.case.volume.name)
+                self._controller.enqueue(repair.case.volume.name)
         for repair in repairs if written else ():
             repair.status.note_write(repair.decision, now())
             self._reports.wrote(repair.status, repair.decision, repair.case)
@@ -282,15 +299,15 @@ class Writing(Repairer):
             if error.may_have_happened:
                 self._reports.unconfirmed_removal(pod, decision, error)
             raise
-        was_told_by_the_watch = was_unconfirmed and not self._reports.may_have_removed(pod)
-        if removed and not was_told_by_the_watch:
+        was_reported_by_the_watch = was_unconfirmed and not self._reports.may_have_removed(pod)
+        if removed and not was_reported_by_the_watch:
             self._reports.removed_server(pod, decision)
         if removed is not False:
             gone.add(pod.uid)
         return bool(removed)
 
     async def _remove_labels_that_are_left(self) -> None:
-        """By a crash in the middle of a write. Everyone's writes to what has one are slow."""
+        """A crash during a write leaves the label, which slows all writes to that object."""
         cache, label = self._controller.cache, self._writer.label
         while True:
             left: list[Attachment | Node] = []
@@ -312,13 +329,13 @@ class _Rights:
         writer: Writer,
         namespace: str,
         statuses: Sequence[Status],
-        wake: Callable[[str], None],
+        enqueue: Callable[[str], None],
     ) -> None:
-        self._writer, self._namespace, self._statuses, self._wake = (
+        self._writer, self._namespace, self._statuses, self._enqueue = (
             writer,
             namespace,
             statuses,
-            wake,
+            enqueue,
         )
         self._answers: dict[Write, bool] = {}
 
@@ -329,7 +346,7 @@ class _Rights:
             for status in self._statuses:
                 if is_allowed == (write in status.lacks_right_to):
                     status.lacks_right_to ^= {write}
-                    self._wake(status.case.volume.name)
+                    self._enqueue(status.case.volume.name)
         return self._answers[write]
 
 
@@ -337,8 +354,8 @@ def _is_younger_than(seconds: float, moment: float) -> bool:
     return now() - moment <= seconds
 
 
-async def _each(writes: Iterable[Awaitable[bool]]) -> list[bool]:
-    """Lets every write end, so that each is reported, and then raises the first error."""
+async def _gather_all(writes: Iterable[Awaitable[bool]]) -> list[bool]:
+    """Waits for every write, so that each is reported, and then raises the first error."""
     results = await asyncio.gather(*writes, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):

@@ -21,6 +21,7 @@ from .status import Status
 from .volume_incidents import VolumeIncidents
 
 _EVENT_WRITERS = 2
+_REPEATED_FAULT_INTERVAL = 60.0
 
 
 class Reports:
@@ -50,13 +51,13 @@ class Reports:
     def decided(
         self, case: Case, decision: Decision, user: str | None = None, **more: object
     ) -> None:
-        """A pin, a wait, or a write in mode observe."""
+        """Reports a pin or a wait. In mode observe it also reports a write that was not made."""
         verb = self._count(decision)
         warn = bool(decision.write) or decision.needs_an_admin
         self._about(verb, case, decision, user, warn, **more)
 
     def would_write(self, status: Status) -> None:
-        if self._is_news(status, (status.intent.reason, status.intent.write)):
+        if self._is_first_report(status, (status.intent.reason, status.intent.write)):
             self.decided(status.case, status.intent, status.user)
             self.on_write(status, status.case, status.intent)
 
@@ -69,7 +70,7 @@ class Reports:
         seen_by_watch: bool = False,
     ) -> None:
         case, confirmed = case or status.case, "by-watch" if seen_by_watch else None
-        status.told.add("write")
+        status.reported.add("write")
         self.volumes.wrote(status, decision)
         self._about(self._count(decision), case, decision, status.user, True, confirmed=confirmed)
         if decision.action is Action.RELEASE:
@@ -78,7 +79,7 @@ class Reports:
         self.on_write(status, case, decision)
 
     def unconfirmed(self, status: Status, decision: Decision, error: ApiError) -> None:
-        if self._is_news(status, ("unconfirmed", decision.write)):
+        if self._is_first_report(status, ("unconfirmed", decision.write)):
             self._about("unconfirmed", status.case, decision, status.user, True, error=error.cause)
 
     def review(self, status: Status) -> None:
@@ -86,8 +87,9 @@ class Reports:
         if decision.needs_an_admin and not case.host.ready and now() - status.since >= timings.LEAK:
             self._node_is_lost(case, decision)
         if decision.action is Action.REMOVE_SERVER:
-            status.told.add("dead server")  # an incident, even if Kubernetes does the rest
-        if status.is_leak(now()) and self._is_news(status, "leak"):
+            # This counts as an incident, even if Kubernetes then detaches the volume by itself.
+            status.reported.add("dead server")
+        if status.is_leak(now()) and self._is_first_report(status, "leak"):
             self.metrics.leaks.inc()
             self._about("leak", case, decision, status.user, True)
             text = for_admins.event_about("A stop did not free", case, decision)
@@ -99,7 +101,7 @@ class Reports:
         if is_detached and status.began_with_a_stop and status.unused_since is not None:
             self.metrics.detach_duration.observe(now() - status.unused_since)
         self.volumes.closed(status, is_detached)
-        if not status.told:
+        if not status.reported:
             return
         outcome = "detached" if is_detached else "in-use"
         subject = for_admins.subject(case, status.user)
@@ -119,7 +121,7 @@ class Reports:
         return pod.uid in self._maybe_removed
 
     def removed_server(self, pod: Pod, decision: Decision, **more: object) -> None:
-        """In mode observe: would have."""
+        """In mode observe, the line says that the guard would have removed the server."""
         self._maybe_removed.pop(pod.uid, None)
         if self._cache.pods.get((pod.namespace, pod.name)):
             self._removed.add(pod.uid)
@@ -152,11 +154,13 @@ class Reports:
     # The guard itself
 
     def fault(self, stage: str, error: BaseException, user: str | None = None, **more: str) -> None:
-        """Each is counted, and each kind is logged at most once a minute."""
+        """Counts every error, and logs each kind of error at most once a minute."""
         self.metrics.errors.labels(stage).inc()
         cause = str(error) if stage == "watch" else getattr(error, "status", None)
         kind: Hashable = (stage, user, *more.values(), type(error).__name__, cause)
-        self._faults = {k: at for k, at in self._faults.items() if now() - at < timings.RESYNC}
+        self._faults = {
+            k: at for k, at in self._faults.items() if now() - at < _REPEATED_FAULT_INTERVAL
+        }
         if kind not in self._faults:
             self._faults[kind] = now()
             cause = "the API server was too slow" if isinstance(error, TimeoutError) else error
@@ -176,7 +180,8 @@ class Reports:
             record = await self._events.get()
             try:
                 await record()
-            except ApiError as error:  # the log has the same facts
+            # The Event is not tried again, because the log has the same facts.
+            except ApiError as error:
                 self.log.warning("%s", log_line("no-event", error=error))
                 await asyncio.sleep(error.retry_after)
             finally:
@@ -239,7 +244,7 @@ class Reports:
             self.log.info("%s", log_line("resolved", node=name, outcome=outcome, seconds=seconds))
 
     @staticmethod
-    def _is_news(status: Status, what: Hashable) -> bool:
-        is_news = what not in status.told
-        status.told.add(what)
+    def _is_first_report(status: Status, what: Hashable) -> bool:
+        is_news = what not in status.reported
+        status.reported.add(what)
         return is_news

@@ -14,11 +14,11 @@ from ..rules.spawn import state as spawn
 from ..rules.starts import Obstacle
 from .controller import Controller
 from .metrics import SpawnMetrics
-from .spawn_incidents import SpawnAccount, SpawnIncidents
+from .spawn_incidents import SpawnHistory, SpawnIncidents
 
 
-class SpawnReport(SpawnAccount):
-    """A spawn tells it of each action, and so repeats a wait about once a second."""
+class SpawnReport(SpawnHistory):
+    """Gets each action of a spawn. A wait comes about once a second, and is logged only once."""
 
     def __init__(
         self,
@@ -31,9 +31,9 @@ class SpawnReport(SpawnAccount):
         super().__init__(user, now(), server)
         self._controller, self._spawns, self._metrics = controller, spawns, metrics
         self._reports, self._cache = controller.reports, controller.cache
-        self._told: set[Hashable] = set()
+        self._reported: set[Hashable] = set()
 
-    def tell(self, action: spawn.Action, node: str | None) -> None:
+    def report_action(self, action: spawn.Action, node: str | None) -> None:
         match action:
             case spawn.Create(decision=Decision() as decision):
                 self._pinned(action.pinned_to, decision)
@@ -43,30 +43,31 @@ class SpawnReport(SpawnAccount):
                 self.withdrew(action.reason, action.why)
             case spawn.Wait(in_the_way=[_, *_]):
                 for each in action.in_the_way:
-                    self._waits_for(each.case, each.decision)
+                    self._report_blocking_attachment(each.case, each.decision)
         if isinstance(action, spawn.Wait | spawn.Fail) and (cause := action.cause):
             if cause.obstacle:
-                self._meets(cause.obstacle, node)
+                self._report_obstacle(cause.obstacle, node)
             elif not (isinstance(action, spawn.Wait) and action.in_the_way):
-                self._spawns.waits(self, cause.reason)
+                self._spawns.note_wait(self, cause.reason)
 
     def _pinned(self, cases: Sequence[Case], decision: Decision) -> None:
         for case in cases:
             is_stuck = self._spawns.pinned(self, case, decision)
             self._decided(case, decision, volume="stuck" if is_stuck else "just-stopped")
 
-    def _waits_for(self, case: Case, decision: Decision) -> None:
-        self._spawns.waits_for(self, case, decision)
+    def _report_blocking_attachment(self, case: Case, decision: Decision) -> None:
+        self._spawns.note_blocking_attachment(self, case, decision)
         status = self._controller.status_of(case.attachment)
         if status and decision.needs_an_admin:
-            status.told.add("wait")
+            status.reported.add("wait")
             self._reports.volumes.review(status)
-        if decision.write is None:  # the controller reports its writes
+        # The controller reports writes itself.
+        if decision.write is None:
             self._decided(case, decision)
 
-    def _meets(self, obstacle: Obstacle, node: str | None) -> None:
-        self._spawns.meets(self, obstacle, node)
-        if self._is_news((obstacle.reason, node)):
+    def _report_obstacle(self, obstacle: Obstacle, node: str | None) -> None:
+        self._spawns.note_obstacle(self, obstacle, node)
+        if self._is_first_report((obstacle.reason, node)):
             verb = f"would-{Action.WAIT}" if self._spawns.only_observes else Action.WAIT
             self._reports.metrics.decisions.labels(verb, obstacle.reason).inc()
             step = for_admins.step_for_obstacle(obstacle.reason, self.namespace, self.pod_name)
@@ -75,14 +76,14 @@ class SpawnReport(SpawnAccount):
             self._log(level, verb, node=node, reason=obstacle.reason, quote=quote, **step.fields)
 
     def withdrew(self, reason: Reason, why: str) -> None:
-        self._told.add("withdrawal")
+        self._reported.add("withdrawal")
         self._spawns.withdrew(self, reason, why)
         self._log(logging.INFO, "withdraw", reason=reason, why=quotable(why))
 
     def ended(self, outcome: str, seconds: float, failure: str | None) -> None:
         """`failure` is what the user read, if the guard failed the spawn."""
         entry = self._spawns.ended(self, outcome, self._count, failed_by_guard=bool(failure))
-        if not (entry or self._told or self.waited_for):
+        if not (entry or self._reported or self.waited_for):
             return
         has_failed = bool(entry) and outcome == incidents.FAILED
         self._log(
@@ -100,7 +101,7 @@ class SpawnReport(SpawnAccount):
             self._event("SpawnFailed", f"{text} The user read: {failure}"[:1000], warning=True)
 
     def _count(self, entry: Incident, is_first: bool) -> None:
-        """A release by the sweep can come to light after the spawn has ended."""
+        """This is called again if the sweep's record later shows a release that saved the spawn."""
         if is_first:
             self._metrics.troubled.labels(entry.outcome).inc()
         if entry.unused_remedy:
@@ -112,7 +113,7 @@ class SpawnReport(SpawnAccount):
             self._event("SpawnSaved", text, warning=False)
 
     def _decided(self, case: Case, decision: Decision, **more: object) -> None:
-        if self._is_news((case.attachment.uid, decision.reason)):
+        if self._is_first_report((case.attachment.uid, decision.reason)):
             self._reports.decided(case, decision, self.user, **more)
 
     def _event(self, reason: str, text: str, *, warning: bool) -> None:
@@ -126,7 +127,7 @@ class SpawnReport(SpawnAccount):
         line = log_line(verb, user=self.user, pod=f"{self.namespace}/{self.pod_name}", **fields)
         self._reports.log.log(level, "%s", line)
 
-    def _is_news(self, what: Hashable) -> bool:
-        is_news = what not in self._told
-        self._told.add(what)
+    def _is_first_report(self, what: Hashable) -> bool:
+        is_news = what not in self._reported
+        self._reported.add(what)
         return is_news

@@ -1,4 +1,4 @@
-"""What the controller remembers of an attachment that is not simply in use, and its clocks."""
+"""What the controller remembers of an attachment that is not simply in use, with its timers."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -31,19 +31,19 @@ class Status:
     """A write that got no answer."""
     lacks_right_to: set[Write] = field(default_factory=set)
     refused: Write | None = None
-    """By an admission policy, the last time that it was tried."""
+    """The write that an admission policy refused at the last try."""
     refused_at: float = 0.0
     error: str | None = None
 
-    told: set[Hashable] = field(default_factory=set)
-    """What has been reported. With anything in it, the attachment's end is reported too."""
+    reported: set[Hashable] = field(default_factory=set)
+    """What has been reported so far. If anything has, the end of the trouble is reported too."""
 
     _state: Hashable = None
     _state_since: float = 0.0
     _not_found_since: float | None = None
 
     def observe(self, case: Case, now: float) -> None:
-        """Take in what the watches show now."""
+        """Updates the case and its timers from what the watches show now."""
         case = replace(case, entry_removed=self.entry_removed)
         if (state := _state(case)) != self._state:
             self._state, self._state_since = state, now
@@ -58,13 +58,16 @@ class Status:
             self.unused_since = None
         elif self.unused_since is None:
             self.unused_since = now
-        self.case = self.stamp(case, now)
+        self.case = self.with_durations(case, now)
 
-    def start_clocks_again(self, now: float) -> None:
+    def restart_timers(self, now: float) -> None:
         self._state_since, self._not_found_since = now, None
 
-    def stamp(self, case: Case, now: float) -> Case:
-        """Fill in the times. A case that differs from what the watches have shown gets none."""
+    def with_durations(self, case: Case, now: float) -> Case:
+        """Fills in how long the state has lasted.
+
+        A state that the watches have not shown gets zero.
+        """
         case = replace(case, entry_removed=self.entry_removed)
         if _state(case) != self._state:
             return case
@@ -83,46 +86,55 @@ class Status:
 
     @property
     def _is_being_released(self) -> bool:
-        """Not if the kubelet has listed the volume again, and the release came to nothing."""
+        """False if the kubelet has listed the volume again, which undoes the release."""
         is_undone = self.case.in_use_entry and self.intent.needs_an_admin
         return self.is_being_written or bool((self.written or self.unconfirmed) and not is_undone)
 
     def may_be_released_now(self, now: float, policy: Policy) -> bool:
-        """Also by another controller, which may not see a new pod on that node before it writes."""
+        """Whether a release is due about now.
+
+        Another controller may make it before it sees a new pod on that node.
+        """
 
         def is_due_after(seconds: float) -> bool:
             case = replace(if_nothing_changes(self.case), unchanged_for=seconds)
             return bool(self.permitted(decide(case, policy), policy).write)
 
         lasted = now - self._state_since
-        # A controller that has run for longer has been timing it for longer.
-        ahead = timings.REACTION if self.began_with_a_stop else timings.SETTLE
-        is_near = is_due_after(lasted + ahead) and not is_due_after(lasted - timings.OVERDUE)
+        # If this controller did not see the stop, another one may have started its timer earlier.
+        ahead = timings.RELEASE_LEAD if self.began_with_a_stop else timings.SETTLE
+        is_near = is_due_after(lasted + ahead) and not is_due_after(
+            lasted - timings.RELEASE_OVERDUE
+        )
         return is_near or self._is_being_released
 
     def wants(self, decision: Decision, now: float) -> bool:
-        """Whether it is a write, and not one just made, whose effect may not be visible yet."""
+        """Whether the decision calls for a write, other than one that has only just been made."""
         is_repeat = self.written and self.written.write is decision.write
-        return bool(decision.write) and not (is_repeat and now - self.written_at < timings.REACTION)
+        return bool(decision.write) and not (
+            is_repeat and now - self.written_at < timings.WRITE_TO_WATCH
+        )
 
     def is_leak(self, now: float) -> bool:
         patience = timings.SLOW_DETACH if self.decision.reason in _UNDER_WAY else timings.LEAK
         is_overdue = self.unused_since is not None and now - self.unused_since >= patience
         return is_overdue and not self.decision.is_fine
 
-    def next_look(self, now: float, policy: Policy) -> float:
+    def seconds_until_requeue(self, now: float, policy: Policy) -> float:
         """Seconds until time alone can change the decision or call for a report."""
         case, unused_for = self.case, now - (self.unused_since or self.since)
         waits = (
             *(
                 t - case.unchanged_for
-                for t in (timings.REACTION, timings.SETTLE, policy.force_after)
+                for t in (timings.CLOUD_EVENT_DELAY, timings.SETTLE, policy.force_after)
             ),
             *(t - unused_for for t in (timings.KUBELET_REPORT, timings.LEAK, timings.SLOW_DETACH)),
-            timings.REACTION - case.not_found_for if case.attachment.detach_not_found else 0,
-            self.written_at + timings.REACTION - now if self.written else 0,
+            timings.DETACH_NOT_FOUND - case.not_found_for
+            if case.attachment.detach_not_found
+            else 0,
+            self.written_at + timings.WRITE_TO_WATCH - now if self.written else 0,
         )
-        return min((wait + 0.01 for wait in waits if wait > 0), default=timings.RESYNC)
+        return min((wait + 0.01 for wait in waits if wait > 0), default=timings.RESYNC_INTERVAL)
 
 
 def shows_effect(case: Case, write: Write | None) -> bool:
@@ -135,8 +147,8 @@ def shows_effect(case: Case, write: Write | None) -> bool:
 
 
 def _state(case: Case) -> Hashable:
-    # `deleting` is left out: a node that has been gone for the settle time stays so when its
-    # attachment is released. So are unscheduled pods, which have mounted nothing.
+    # The state leaves out `deleting`, so that a release does not restart the timer of a node that
+    # is gone. It also leaves out unscheduled pods, which have mounted nothing.
     return (
         case.attachment.attached,
         case.node and (case.node.uid, case.node.ready),

@@ -23,7 +23,10 @@ class Sweep:
         await self._watch.run(on_failure)
 
     def repairs_in(self, namespace: str) -> bool:
-        """It does not learn of a namespace that a profile brings in."""
+        """Whether the sweep repairs there.
+
+        It never does in a namespace that only a profile uses.
+        """
         return now() < self._repairs_until and namespace in self._scope
 
     def _on_change(self, _: Key, __: object, new: presence.Presence | None, ___: bool) -> None:

@@ -12,12 +12,12 @@ from ..rules.decision import Action, Decision, Mode, Reason
 from ..rules.facts import Case, Claim, Pod
 from ..rules.incidents import Incident
 from ..rules.record import forgetting
-from .ledger import Ledger, clock
+from .ledger import Ledger, wall_clock
 from .metrics import Metrics, needs_an_admin_now
 from .status import Status
 
-_PASSING = (Reason.SETTLING, Reason.RELEASING, Reason.DETACHING, Reason.ATTACHING)
-_CONSENT = (Reason.MANUAL, Reason.FORCED)
+_TRANSIENT = (Reason.SETTLING, Reason.RELEASING, Reason.DETACHING, Reason.ATTACHING)
+_WITHOUT_PROOF = (Reason.MANUAL, Reason.FORCED)
 
 
 class VolumeIncidents:
@@ -52,28 +52,28 @@ class VolumeIncidents:
         is_stuck = self.is_stuck(status) and not case.attachment.deleting
         if is_stuck or incident or intent.write or not case.host.ready:
             self._note_stuck(case.volume.claim)
-        if not (incident or status.told or intent.write or needs_an_admin_now(status)):
+        if not (incident or status.reported or intent.write or needs_an_admin_now(status)):
             return
         incident = incident or self._new(status)
         if status.user:
             incident = replace(incident, user=status.user)
         # The most exact cause is kept, and a later, vaguer state does not replace it.
-        is_exact = intent.reason not in _PASSING + _CONSENT and not intent.is_fine
+        is_exact = intent.reason not in _TRANSIENT + _WITHOUT_PROOF and not intent.is_fine
         if is_exact and not incident.actions:
-            incident = _because(incident, status.case, intent)
+            incident = _with_cause(incident, status.case, intent)
         if intent.write and not incident.actions:
             is_allowed = self._metrics.mode != Mode.OBSERVE and status.decision.write
             incident = replace(incident, unused_remedy=None if is_allowed else incidents.RELEASE)
         self._keep(incident)
 
     def wrote(self, status: Status, decision: Decision) -> None:
-        self._keep(_after(self.of(status) or self._new(status), decision))
+        self._keep(_with_action(self.of(status) or self._new(status), decision))
 
     def removed_server(self, pod: Pod, decision: Decision) -> None:
         for volume in filter(None, self._cache.volumes_of(pod)):
             for attachment in self._cache.attachments_of[volume.name]:
                 if attachment.node == pod.node and (incident := self._open.get(attachment.uid)):
-                    self._keep(_after(incident, decision))
+                    self._keep(_with_action(incident, decision))
 
     def closed(self, status: Status, is_detached: bool) -> None:
         uid = status.case.attachment.uid
@@ -81,12 +81,15 @@ class VolumeIncidents:
         self._failed_to_unmount.discard(uid)
         if incident := self._open.pop(uid, None):
             outcome = incidents.DETACHED if is_detached else incidents.IN_USE
-            self._ledger.put(ended := replace(incident, outcome=outcome, ended=clock()))
+            self._ledger.put(ended := replace(incident, outcome=outcome, ended=wall_clock()))
             if ended.was_freed:
                 self._metrics.freed_volumes.inc()
 
     def resume(self, still_there: Collection[str]) -> None:
-        """Take over the entries that an earlier process left open. Give the followed UIDs."""
+        """Takes over the entries that an earlier process left open.
+
+        `still_there` has the UIDs of the attachments that the controller follows now.
+        """
         for left in self._ledger.own_entries():
             uid = left.attachment_uid or ""
             current = self._open.get(uid)
@@ -94,21 +97,22 @@ class VolumeIncidents:
                 continue
             if current is None and uid in still_there:
                 self._open[uid] = left
-            else:  # a reader joins it with this process's entry, if there is one
-                self._ledger.put(replace(left, outcome=incidents.UNKNOWN, ended=clock()))
+            # A reader joins this entry with the present process's, if there is one.
+            else:
+                self._ledger.put(replace(left, outcome=incidents.UNKNOWN, ended=wall_clock()))
 
-    def leave(self) -> None:
+    def close_as_unknown(self) -> None:
         """For a command that ends, and will not see how these go on."""
         while self._open:
             _, incident = self._open.popitem()
-            self._ledger.put(replace(incident, outcome=incidents.UNKNOWN, ended=clock()))
+            self._ledger.put(replace(incident, outcome=incidents.UNKNOWN, ended=wall_clock()))
 
     def _new(self, status: Status) -> Incident:
         case, claim = status.case, status.case.volume.claim
         incident = Incident(
             id=uuid.uuid4().hex[:12],
             kind=incidents.VOLUME,
-            began=clock(status.since),
+            began=wall_clock(status.since),
             outcome=incidents.OPEN,
             cause=status.intent.reason,
             mode=self._metrics.mode,
@@ -116,7 +120,7 @@ class VolumeIncidents:
             claim_uid=claim.uid,
             attachment_uid=case.attachment.uid,
         )
-        return _because(incident.named_after(claim), case, status.intent)
+        return _with_cause(incident.named_after(claim), case, status.intent)
 
     def _keep(self, incident: Incident) -> None:
         uid = incident.attachment_uid or ""
@@ -145,20 +149,20 @@ class VolumeIncidents:
             self._unmounting_since.pop(uid, None)
 
 
-def _because(incident: Incident, case: Case, decision: Decision) -> Incident:
+def _with_cause(incident: Incident, case: Case, decision: Decision) -> Incident:
     # A driver's error can differ on each try, and each change of an entry is a write.
     earlier = incident.quote if incident.cause == decision.reason else None
     quote = earlier or for_admins.driver_error(case, decision)
     return replace(incident, cause=decision.reason, proof=decision.proof, quote=quote)
 
 
-def _after(incident: Incident, decision: Decision) -> Incident:
+def _with_action(incident: Incident, decision: Decision) -> Incident:
     is_first_release = decision.action is Action.RELEASE and Action.RELEASE not in incident.actions
     return replace(
         incident,
         actions=tuple(dict.fromkeys((*incident.actions, decision.action))),
         cause=decision.reason
-        if is_first_release and decision.reason not in _CONSENT
+        if is_first_release and decision.reason not in _WITHOUT_PROOF
         else incident.cause,
         proof=decision.proof,
         unused_remedy=None,

@@ -27,7 +27,7 @@ from . import metrics, private
 from .options import VAGuard
 
 _PAGE_SIZE = 250
-"""Small enough that decoding a page does not hold up the hub's event loop."""
+"""This is small enough that decoding a page does not hold up the hub's event loop."""
 
 
 class Guard:
@@ -43,8 +43,9 @@ class Guard:
             ssl_ca_cert=settings.k8s_api_ssl_ca_cert,
             verify_ssl=settings.k8s_api_verify_ssl,
         )
-        # A client of its own, so that the guard can never use up KubeSpawner's connections.
-        # It has no limit, since each watch keeps one; the queues bound all else.
+        # The guard has its own client, so that it can never use up KubeSpawner's connections. The
+        # pool has no limit, because each watch keeps a connection and the queues limit all other
+        # requests.
         configuration = Configuration.get_default_copy()
         configuration.connection_pool_maxsize = 0
         client = ApiClient(configuration)
@@ -72,7 +73,7 @@ class Guard:
         return self.mode is Mode.OBSERVE
 
     @contextmanager
-    def contained(self, stage: str, user: str | None = None) -> Iterator[None]:
+    def catching_errors(self, stage: str, user: str | None = None) -> Iterator[None]:
         """Keeps the guard's failures from reaching the hub."""
         try:
             yield
@@ -92,7 +93,7 @@ class Guard:
             version=__version__,
         )
         self.log.info("%s", settings)
-        with self.contained("startup"):
+        with self.catching_errors("startup"):
             # The client is closed when the hub cancels its tasks on the way out.
             async with client, asyncio.TaskGroup() as group:
                 group.create_task(self.parts.run())
@@ -108,7 +109,8 @@ class Guard:
     def _on_failure(self, stage: str, error: Exception) -> None:
         if isinstance(error, ApiError) and error.status == 403:
             metrics.CONTROLLER.errors.labels(stage).inc()
-            self.missing_rights.check_again()  # one line for them all, with the command
+            # One line names all missing rights, with the command that grants them.
+            self.missing_rights.check_again()
         else:
             self.reports.fault(stage, error)
 
@@ -118,5 +120,6 @@ def _namespace_prefix(settings: KubeSpawner) -> str | None:
     if not settings.enable_user_namespaces:
         return None
     fixed = re.split(r"\{(?!hubnamespace\})", settings.user_namespace_template)[0]
-    own: str = settings.trait_defaults("namespace")  # as KubeSpawner fills it in
+    # KubeSpawner fills in {hubnamespace} from this default.
+    own: str = settings.trait_defaults("namespace")
     return fixed.replace("{hubnamespace}", "user" if own == "default" else own) or None

@@ -18,7 +18,7 @@ from traitlets.config import Config, LoggingConfigurable
 
 Json = dict[str, Any]
 
-# Each method, its parameters, and the names that its code must use.
+# Each entry has a class, a method, its parameters, and the names that its code must use.
 _EXPECTED: list[tuple[type, str, str | None, str]] = [
     (KubeSpawner, "start", "", "_start _start_future"),
     (
@@ -43,11 +43,11 @@ _EXPECTED: list[tuple[type, str, str | None, str]] = [
 ]
 
 
-class Unexpected(Exception):
+class UnsupportedVersion(Exception):
     """This version of KubeSpawner or JupyterHub is not built as the guard knows it."""
 
 
-class _LateAnswer(HTTPError, TimeoutError):
+class _ServerTimeout(HTTPError, TimeoutError):
     """The hub logs a traceback for any other error of its wait for a server's answer."""
 
 
@@ -56,24 +56,24 @@ def check() -> None:
     for owner, name, parameters, uses in _EXPECTED:
         title, method = f"{owner.__name__}.{name}", getattr(owner, name, None)
         if not inspect.isfunction(method):
-            raise Unexpected(f"{title} is missing")
+            raise UnsupportedVersion(f"{title} is missing")
         if (
             parameters is not None
             and list(inspect.signature(method).parameters)[1:] != parameters.split()
         ):
-            raise Unexpected(f"{title} has other parameters than ({parameters})")
-        for word in sorted(set(uses.split()) - set(_words_in(inspect.unwrap(method).__code__))):
-            raise Unexpected(f"{title} does not use {word}")
+            raise UnsupportedVersion(f"{title} has other parameters than ({parameters})")
+        for word in sorted(set(uses.split()) - set(_names_in(inspect.unwrap(method).__code__))):
+            raise UnsupportedVersion(f"{title} does not use {word}")
 
 
-def _words_in(code: CodeType) -> Iterator[object]:
+def _names_in(code: CodeType) -> Iterator[object]:
     yield from code.co_names
     for constant in code.co_consts:
-        yield from _words_in(constant) if isinstance(constant, CodeType) else [constant]
+        yield from _names_in(constant) if isinstance(constant, CodeType) else [constant]
 
 
-class _Without:
-    """A pod reflector, less one pod."""
+class _ReflectorWithoutPod:
+    """KubeSpawner's pod reflector, with one pod hidden."""
 
     def __init__(self, reflector: Any, key: str) -> None:
         self._reflector = reflector
@@ -83,14 +83,15 @@ class _Without:
         return getattr(self._reflector, name)
 
 
-class Seams(KubeSpawner):  # type: ignore[misc]
-    """Overrides that lie below a site's own `start` and `stop`, so that each of those runs once.
+class SpawnerOverrides(KubeSpawner):  # type: ignore[misc]
+    """Overrides the private methods that `start` and `stop` call.
 
-    While the guard is off they pass everything through, whatever their parameters have become.
+    A site's own `start` and `stop` therefore run only once. While the guard is off, each override
+    passes its arguments through unchanged.
     """
 
-    va_overlooked: frozenset[str] = frozenset()
-    """The UIDs of pods that KubeSpawner is to take for gone, though its watch still has them."""
+    va_ignored_pod_uids: frozenset[str] = frozenset()
+    """Pods that KubeSpawner must treat as deleted, although its watch still has them."""
     _va_hub_settings: dict[str, Any] | None = None
 
     def va_is_on(self) -> bool:
@@ -100,7 +101,7 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         raise NotImplementedError
 
     async def va_create_pod(self, pod: Any, create: Callable[[Any], Awaitable[bool]]) -> bool:
-        """The first place that sees the final pod without taking the admin's modify_pod_hook."""
+        """Only this method and the admin's modify_pod_hook see the final pod."""
         raise NotImplementedError
 
     async def va_delete_pod(self, grace: int, delete: Callable[[int], Awaitable[bool]]) -> bool:
@@ -117,7 +118,10 @@ class Seams(KubeSpawner):  # type: ignore[misc]
     async def va_start_again(
         self, attempt: Callable[[], Awaitable[str]], final_pod: Any, has_claims: bool
     ) -> str:
-        """Profiles and the admin's hook made this pod once, and may not bear a second run."""
+        """Repeats KubeSpawner's start with the same pod.
+
+        Profiles and the admin's hook are skipped, since running them twice may have side effects.
+        """
         kept = {name: getattr(self, name) for name in ("modify_pod_hook", "storage_pvc_ensure")}
         self.modify_pod_hook = None
         self.storage_pvc_ensure = kept["storage_pvc_ensure"] and not has_claims
@@ -125,7 +129,8 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         last_event = self._last_event  # type: ignore[has-type]
 
         async def get_pod_manifest() -> Any:
-            self._last_event = last_event  # an open page has counted the Events from there
+            # An open spawn page counts the Events from this one on.
+            self._last_event = last_event
             return final_pod
 
         self.get_pod_manifest = get_pod_manifest
@@ -136,8 +141,8 @@ class Seams(KubeSpawner):  # type: ignore[misc]
                 setattr(self, name, value)
             del self.load_user_options, self.get_pod_manifest
 
-    def va_around_the_wait_for_an_answer(self, wrap: Callable[[Awaitable[Any]], Any]) -> None:
-        """The hub does that wait itself, straight after `start`."""
+    def va_wrap_wait_up(self, wrap: Callable[[Awaitable[Any]], Any]) -> None:
+        """Wraps the hub's wait for the server's answer, which comes straight after `start`."""
         server = self.server
 
         def wait_up(*args: Any, **kwargs: Any) -> Any:
@@ -171,8 +176,8 @@ class Seams(KubeSpawner):  # type: ignore[misc]
     @property
     def pod_reflector(self) -> Any:
         reflector = super().pod_reflector
-        if self.va_overlooked and any(map(self.va_pod, self.va_overlooked)):
-            return _Without(reflector, self._va_pod_key)
+        if self.va_ignored_pod_uids and any(map(self.va_pod, self.va_ignored_pod_uids)):
+            return _ReflectorWithoutPod(reflector, self._va_pod_key)
         return reflector
 
     @property
@@ -180,18 +185,18 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         return f"{self.namespace}/{self.pod_name}"
 
     def va_pod(self, uid: str | None = None) -> Json | None:
-        """As KubeSpawner's watch has it, at no request: that one, or any that is not overlooked."""
+        """The pod in KubeSpawner's watch, if it has that UID. With no UID, if it is not ignored."""
         reflector = super().pod_reflector
         pod: Json | None = reflector.pods.get(self._va_pod_key) if reflector else None
         found = pod and pod["metadata"]["uid"]
-        return pod if (found == uid if uid else found not in self.va_overlooked) else None
+        return pod if (found == uid if uid else found not in self.va_ignored_pod_uids) else None
 
     def va_start_has_ended(self) -> bool:
         return self._start_future is not None and self._start_future.done()
 
     def va_failure(self, text: str, *, as_timeout: bool) -> HTTPError:
         """An error that the page still shows after a reload, and that cannot stop the hub."""
-        error = (_LateAnswer if as_timeout else HTTPError)(409, "%s", text)
+        error = (_ServerTimeout if as_timeout else HTTPError)(409, "%s", text)
         error.jupyterhub_message = text  # type: ignore[attr-defined]
         settings = self._va_hub_settings
         if jupyterhub.version_info < (6,) and settings is not None and self._spawn_future:
@@ -209,17 +214,17 @@ class Seams(KubeSpawner):  # type: ignore[misc]
 
 
 def settings_of(spawner_class: Any, config: Config) -> KubeSpawner:
-    """A spawner for nobody, good only for reading its traits."""
+    """A spawner with no user, which serves only to read the configured traits."""
     blank = spawner_class.__new__(spawner_class)
     LoggingConfigurable.__init__(blank, config=config)
     return blank
 
 
-def the_hub() -> JupyterHub | None:
+def running_hub() -> JupyterHub | None:
     return JupyterHub.instance() if JupyterHub.initialized() else None
 
 
 async def running_spawners(hub: JupyterHub) -> list[Spawner]:
-    """Once the hub has found the servers that outlived the last one."""
+    """Waits until the hub has found the servers that were running before it restarted."""
     await asyncio.shield(hub._start_future)
     return [each for user in hub.users.values() for each in user.spawners.values() if each.active]

@@ -1,4 +1,4 @@
-"""Getting the guard's words onto the spawn page."""
+"""Merges the guard's notices into the spawn page's stream of events."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -12,7 +12,7 @@ from . import metrics
 Event = dict[str, Any]
 
 
-class Hold:
+class WaitStatus:
     """Why a spawn is waiting, and for how long it has."""
 
     def __init__(self, contact: str) -> None:
@@ -31,7 +31,7 @@ class Hold:
         self._set(notice if held else None)
 
     def end(self) -> float:
-        """The seconds spent held."""
+        """Returns the seconds that the spawn waited for its volumes."""
         self._set(None)
         return self._total
 
@@ -46,34 +46,43 @@ class Hold:
 
 
 async def merged_progress(
-    theirs: AsyncGenerator[Event, None], hold: Callable[[], Hold | None], ended: Callable[[], bool]
+    kubespawner_events: AsyncGenerator[Event, None],
+    wait_status: Callable[[], WaitStatus | None],
+    ended: Callable[[], bool],
 ) -> AsyncGenerator[Event, None]:
     """One listener's view of KubeSpawner's events and the guard's notices."""
-    told, buried, current = 0, False, None
+    shown, is_overwritten, current = 0, False, None
     next_notice = asyncio.Future[Any]()
-    async with aclosing(theirs):
-        upcoming: asyncio.Future[Event | None] | None = asyncio.ensure_future(anext(theirs, None))
+    async with aclosing(kubespawner_events):
+        upcoming: asyncio.Future[Event | None] | None = asyncio.ensure_future(
+            anext(kubespawner_events, None)
+        )
         try:
             while True:
                 is_last_round = upcoming is None and ended()
                 await asyncio.wait(
                     [next_notice, upcoming] if upcoming else [next_notice],
-                    timeout=0.1 if buried or is_last_round or not current else 1,
+                    timeout=0.1 if is_overwritten or is_last_round or not current else 1,
                     return_when=asyncio.FIRST_COMPLETED,
                 )
                 if upcoming and upcoming.done():
                     event, upcoming = upcoming.result(), None
                     if event is not None:
-                        upcoming, buried = asyncio.ensure_future(anext(theirs, None)), True
+                        upcoming, is_overwritten = (
+                            asyncio.ensure_future(anext(kubespawner_events, None)),
+                            True,
+                        )
                         yield event
                         continue
-                if current := hold():
-                    news, next_notice = current.notices[told:], current.next_notice
-                    told += len(news)
+                if current := wait_status():
+                    new_notices, next_notice = current.notices[shown:], current.next_notice
+                    shown += len(new_notices)
                     # The page shows only the latest message, which should stay the reason.
-                    for notice in news or ([current.reason] if buried and current.reason else []):
+                    for notice in new_notices or (
+                        [current.reason] if is_overwritten and current.reason else []
+                    ):
                         yield {"message": with_contact(notice.while_waiting, current.contact)}
-                buried = False
+                is_overwritten = False
                 if is_last_round:
                     return
         finally:

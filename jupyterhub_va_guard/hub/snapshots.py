@@ -12,19 +12,23 @@ from ..rules import starts, timings
 from ..rules.decide import decide
 from ..rules.decision import Reason
 from ..rules.facts import Attachment, Volume
-from ..rules.spawn.state import Held, Phase, Snapshot, State
-from ..rules.starts import Obstacle, Start
+from ..rules.spawn.state import HeldVolume, Phase, Snapshot, State
+from ..rules.starts import Obstacle, PodStatus
 from .guard import Guard
-from .private import Seams
+from .private import SpawnerOverrides
 
-_DELETED = Start("", None, lost=True, deleted=True)
+_DELETED = PodStatus("", None, lost=True, deleted=True)
 
 
 class Snapshots:
     """Only `confirm` and `look_for_a_late_pod` make requests."""
 
     def __init__(
-        self, guard: Guard, spawner: Seams, claim_names: Sequence[str], priority_class: str
+        self,
+        guard: Guard,
+        spawner: SpawnerOverrides,
+        claim_names: Sequence[str],
+        priority_class: str,
     ) -> None:
         self._parts, self._cache, self._controller = guard.parts, guard.cache, guard.controller
         self._spawner, self._namespace, self._name = spawner, spawner.namespace, spawner.pod_name
@@ -32,18 +36,20 @@ class Snapshots:
         self.expect_a_new_pod()
 
     def expect_a_new_pod(self) -> None:
-        self._pod: Start | None = None
+        self._pod: PodStatus | None = None
         self._was_watched, self._read_at = False, now()
 
     def take(self, state: State, clock: Snapshot, *, has_fresh_pod: bool = False) -> Snapshot:
-        """`clock` has the times, and what is known of an old pod."""
+        """Adds the cluster's state to `clock`, which has only the times and the old pod."""
         if state.phase is not Phase.CLEARING and not has_fresh_pod:
             self._take_the_watched_pod()
         pod = None if state.phase is Phase.CLEARING else self._pod
         if not self._cache.is_current(self._namespace):
             obstacle = starts.obstacle(pod, (), (), None) if pod and pod.node else None
-            return replace(clock, pod=pod, obstacle=obstacle, can_see=False, hears_events=False)
-        cache, controller, memory = self._cache, self._controller, self._controller.memory
+            return replace(
+                clock, pod=pod, obstacle=obstacle, cache_is_current=False, events_are_current=False
+            )
+        cache, controller, hints = self._cache, self._controller, self._controller.hints
         claims = [cache.claims.get((self._namespace, name)) for name in self._claims]
         volumes = tuple(filter(None, (cache.volume_of(self._namespace, c) for c in self._claims)))
         held = tuple(
@@ -53,15 +59,15 @@ class Snapshots:
             for attachment in cache.attachments_of[volume.name]
         )
         node = (pod.node or state.attempt.node) if pod else None
-        hears_events = self._parts.feed.hears_pod_events(self._namespace)
-        obstacle = self._obstacle(pod, hears_events) if pod else None
+        events_are_current = self._parts.feed.pod_events_are_current(self._namespace)
+        obstacle = self._obstacle(pod, events_are_current) if pod else None
         named_node, last_node = self._where_the_disk_may_be(obstacle, volumes, node)
         nodes = {each.attachment.node for each in held}
         return replace(
             clock,
             pod=pod,
             obstacle=obstacle,
-            hears_events=hears_events,
+            events_are_current=events_are_current,
             policy=controller.policy_in(self._namespace),
             claim_is_being_deleted=any(claim and claim.deleting for claim in claims),
             volumes=volumes,
@@ -70,37 +76,37 @@ class Snapshots:
             was_just_freed=any(controller.was_just_freed(volume.name) for volume in volumes),
             named_node=named_node,
             last_node=last_node,
-            sick_nodes=memory.sick_nodes(),
+            sick_nodes=hints.sick_nodes(),
             could_preempt_on=frozenset(
-                name for name in nodes if memory.could_preempt(self._priority_class, name)
+                name for name in nodes if hints.could_preempt(self._priority_class, name)
             ),
         )
 
     async def confirm(self, seen: Snapshot, *, with_pod: bool) -> bool:
-        """Whether the cluster is as the snapshot has it. The pod is simply taken as it is now."""
+        """Whether fresh reads agree with the snapshot. The pod is not compared, only read again."""
         is_confirmed = await self._parts.confirmer.all_agree(self._subjects(seen))
         if with_pod:
             await self._read_the_pod()
         return is_confirmed
 
     async def look_for_a_late_pod(self) -> None:
-        """A pod can come and go between two glances, or KubeSpawner's watch lag far behind."""
-        if not self._was_watched and now() - self._read_at >= timings.REACTION:
-            async with asyncio.timeout(timings.REACTION):
+        """Reads a pod that KubeSpawner's watch has not shown. It may have come and gone."""
+        if not self._was_watched and now() - self._read_at >= timings.REREAD_INTERVAL:
+            async with asyncio.timeout(timings.SPAWN_REQUEST_TIMEOUT):
                 await self._read_the_pod()
 
     async def _read_the_pod(self) -> None:
         self._read_at = now()
-        self._pod = _start_of(await self._parts.reader.pod(self._namespace, self._name))
+        self._pod = _status_of(await self._parts.reader.pod(self._namespace, self._name))
 
     def _take_the_watched_pod(self) -> None:
         item = self._spawner.va_pod()
         if item or self._was_watched:
-            self._pod, self._was_watched = _start_of(item), True
+            self._pod, self._was_watched = _status_of(item), True
         if item and self._cache.is_current(self._namespace):
             self._parts.confirmer.expect_pod((self._namespace, self._name), item["metadata"]["uid"])
 
-    def _held(self, volume: Volume, attachment: Attachment) -> Held:
+    def _held(self, volume: Volume, attachment: Attachment) -> HeldVolume:
         controller = self._controller
         case, status = controller.case_of(volume, attachment), controller.status_of(attachment)
         others = tuple(pod for pod in case.holders if pod.name != self._name)
@@ -109,14 +115,14 @@ class Snapshots:
         )
         policy = controller.policy_in(self._namespace)
         decision = decide(case, policy)
-        return Held(
+        return HeldVolume(
             case,
             status.permitted(decision, policy) if status else decision,
             bool(status and status.may_be_released_now(now(), policy)),
-            controller.memory.had_failed_pin(attachment),
+            controller.hints.had_failed_pin(attachment),
         )
 
-    def _obstacle(self, pod: Start, hears: bool) -> Obstacle | None:
+    def _obstacle(self, pod: PodStatus, events_are_current: bool) -> Obstacle | None:
         cache = self._cache
         # A pod's ephemeral claims can fail too, and only the pod itself names them.
         watched = cache.pods.get((self._namespace, self._name))
@@ -127,22 +133,22 @@ class Snapshots:
             pod,
             [a for v in volumes for a in cache.attachments_of[v.name] if a.node == pod.node],
             [volume.name for volume in volumes],
-            cache.events_of[pod.uid] if hears else None,
+            cache.events_of[pod.uid] if events_are_current else None,
             [event for claim in claims if not claim.volume for event in cache.events_of[claim.uid]],
         )
 
     def _where_the_disk_may_be(
         self, obstacle: Obstacle | None, volumes: Sequence[Volume], node: str | None
     ) -> tuple[str | None, str | None]:
-        """The node that an attach error names, and the last that had the volume."""
+        """Returns the node that an attach error names, and the node that last had the volume."""
         if not (node and obstacle and obstacle.reason is Reason.ATTACH_FAILING):
             return None, None
-        cache, memory = self._cache, self._controller.memory
+        cache, hints = self._cache, self._controller.hints
         named = starts.node_named_in(obstacle.quote or "", cache.node_aliases(), node)
         failing = (
             v.name for v in volumes if any(a.attach_error for a in cache.attachments_of[v.name])
         )
-        last = next(filter(None, map(memory.last_node_of, failing)), None)
+        last = next(filter(None, map(hints.last_node_of, failing)), None)
 
         def if_open(name: str | None) -> str | None:
             found = cache.nodes.get(name or "")
@@ -161,5 +167,5 @@ class Snapshots:
             yield from ((PODS, (pod.namespace, pod.name)) for pod in each.case.holders[:1])
 
 
-def _start_of(item: Json | None) -> Start:
-    return parse.start(item) if item else _DELETED
+def _status_of(item: Json | None) -> PodStatus:
+    return parse.pod_status(item) if item else _DELETED

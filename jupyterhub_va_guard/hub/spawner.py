@@ -1,4 +1,4 @@
-"""The two ways in: a KubeSpawner subclass, and hooks that give any KubeSpawner the same guard."""
+"""The two entry points: a KubeSpawner subclass, and hooks that guard any KubeSpawner."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from ..pages.source import Source
 from ..rules.for_admins import log_line
 from . import metrics, private
 from .guard import Guard
-from .progress import Event, Hold, merged_progress
+from .progress import Event, WaitStatus, merged_progress
 from .spawn import GuardedSpawn
 from .stop import Stop
 
@@ -27,7 +27,7 @@ _STATE_KEY = "va_guard_claims"
 _guards: dict[asyncio.AbstractEventLoop, Guard | None] = {}
 
 
-class VAGuardSpawner(private.Seams):
+class VAGuardSpawner(private.SpawnerOverrides):
     """KubeSpawner that gets a server started when its volume is still on another node.
 
     Cooperative: `class Mine(VAGuardSpawner, SiteSpawner)` keeps the behaviour of both.
@@ -35,7 +35,7 @@ class VAGuardSpawner(private.Seams):
 
     # The hooks turn a live spawner into one of these, so no attribute may depend on __init__.
     _va_spawn: GuardedSpawn | None = None
-    _va_hold: Hold | None = None
+    _va_wait_status: WaitStatus | None = None
     _va_stopping: asyncio.Task[None] | None = None
     _va_claims: tuple[str, ...] = ()
     _va_start_called: float | None = None
@@ -48,28 +48,31 @@ class VAGuardSpawner(private.Seams):
         return self._va_guard is not None
 
     def start(self) -> Any:
-        self._va_start_called, self.va_overlooked = now(), frozenset()
+        self._va_start_called, self.va_ignored_pod_uids = now(), frozenset()
         return super().start()
 
     async def va_start(self, attempt: Callable[[], Awaitable[str]]) -> str:
         assert self._va_guard is not None
         spawn = self._va_spawn = GuardedSpawn(self._va_guard, self, self._va_start_called or now())
-        self._va_hold = spawn.hold
+        self._va_wait_status = spawn.wait_status
         try:
             url = await spawn.start(attempt)
         except BaseException:
-            self.va_overlooked = frozenset()  # so that the hub's stop finds whatever is left
+            # The hub now stops the server, and that stop must see any pod that is left.
+            self.va_ignored_pod_uids = frozenset()
             raise
         finally:
             self._va_claims = tuple(spawn.report.claim_names)
         if self.server:
-            self.va_around_the_wait_for_an_answer(spawn.wait_for_an_answer)
-        else:  # it was started by another spawner, and not by the hub
+            self.va_wrap_wait_up(spawn.wait_for_an_answer)
+        # There is no server if another spawner wraps this one. The hub's wait is then out of reach.
+        else:
             spawn.end("started")
         return url
 
     def va_spawn_has_ended(self) -> None:
-        self._va_spawn = None  # a cycle, which would leave this spawner to the collector
+        # This breaks a reference cycle, so that the spawner is freed without the garbage collector.
+        self._va_spawn = None
 
     async def va_create_pod(self, pod: Any, create: Callable[[Any], Awaitable[bool]]) -> bool:
         return await (self._va_spawn.create_pod(pod, create) if self._va_spawn else create(pod))
@@ -79,15 +82,15 @@ class VAGuardSpawner(private.Seams):
             return super().progress()  # type: ignore[no-any-return]
         return merged_progress(
             super().progress(),
-            lambda: self._va_hold,
+            lambda: self._va_wait_status,
             lambda: self.va_start_has_ended() and not self._va_spawn,
         )
 
     async def poll(self) -> int | None:
         status: int | None = await super().poll()
         if (guard := self._va_guard) and (item := self.va_pod()):
-            # It never raises: the hub takes a failed poll at start-up for a stopped server.
-            with guard.contained("poll", self.user.name):
+            # A poll must never raise, because at start-up the hub takes that for a stopped server.
+            with guard.catching_errors("poll", self.user.name):
                 guard.parts.feed.adopt(self.namespace)
                 self._va_claims = parse.claim_names(item["spec"].get("volumes"))
                 if self._va_claims and guard.cache.is_current(self.namespace):
@@ -101,16 +104,16 @@ class VAGuardSpawner(private.Seams):
     async def va_delete_pod(self, grace: int, delete: Callable[[int], Awaitable[bool]]) -> bool:
         guard, stop = self._va_guard, None
         if guard and not guard.only_observes:
-            stop = await Stop.of(guard, self, look_further=grace == 0)
+            stop = await Stop.of(guard, self, read_if_unwatched=grace == 0)
         must_stay = stop is not None and grace == 0 and not await stop.may_be_forced()
         if self._va_spawn:
             self._va_spawn.note_deletion(stop if must_stay else None)
         is_deleted = await delete(1 if must_stay else grace)
         if stop and is_deleted:
             if grace == 0 and not must_stay:
-                stop.take_it_for_gone()
+                stop.treat_as_deleted()
             else:
-                self._va_stopping = asyncio.create_task(stop.stop_waiting_when_it_is_no_use())
+                self._va_stopping = asyncio.create_task(stop.end_wait_if_pod_is_stuck())
         return is_deleted
 
     def run_post_stop_hook(self) -> Any:
@@ -118,16 +121,16 @@ class VAGuardSpawner(private.Seams):
         return super().run_post_stop_hook()
 
     def _va_note_stop(self) -> None:
-        """The controller checks the detach in any case. This says where to look, and for whom."""
+        """Tells the controller the namespace and the user. It checks the detach in any case."""
         if guard := self._va_guard:
-            with guard.contained("stop", self.user.name):
+            with guard.catching_errors("stop", self.user.name):
                 guard.parts.feed.adopt(self.namespace)
                 for name in self._va_claims:
                     guard.controller.note_user(self.namespace, name, self.user.name)
 
     def get_state(self) -> dict[str, Any]:
         state: dict[str, Any] = super().get_state()
-        # Only where it adds something, since a changed state costs each spawn a database write.
+        # The key is saved only if it adds something, since each change costs a database write.
         if self._va_claims and self._va_claims != _own_claim(state):
             state[_STATE_KEY] = list(self._va_claims)
         return state
@@ -162,9 +165,11 @@ def _guard_for(spawner_class: type, config: Config, log: logging.Logger) -> Guar
             is_option = isinstance(error, TraitError)
             metrics.CONTROLLER.errors.labels("options" if is_option else "startup").inc()
             line = log_line("off", error=error, effect="servers start as with KubeSpawner")
-            log.error("%s", line, exc_info=not isinstance(error, TraitError | private.Unexpected))
+            log.error(
+                "%s", line, exc_info=not isinstance(error, TraitError | private.UnsupportedVersion)
+            )
             shown = str(error)
-        if hub := private.the_hub():
+        if hub := private.running_hub():
             install_pages(hub, partial(private.running_spawners, hub), shown)
     return _guards[loop]
 
@@ -182,7 +187,7 @@ def post_stop_hook(spawner: Spawner) -> None:
 
 def _install(spawner: Spawner) -> VAGuardSpawner | None:
     if not isinstance(spawner, KubeSpawner):
-        _say_once_that_it_is_unguarded(type(spawner).__name__, spawner.log)
+        _warn_once_that_it_is_unguarded(type(spawner).__name__, spawner.log)
         return None
     if not isinstance(spawner, VAGuardSpawner):
         spawner.__class__ = _guarded(spawner.__class__)
@@ -193,7 +198,7 @@ def _install(spawner: Spawner) -> VAGuardSpawner | None:
 
 
 @cache
-def _say_once_that_it_is_unguarded(class_name: str, log: logging.Logger) -> None:
+def _warn_once_that_it_is_unguarded(class_name: str, log: logging.Logger) -> None:
     effect = "it is no KubeSpawner, so its servers start as before"
     log.warning("%s", log_line("unguarded", spawner=class_name, effect=effect))
 
@@ -209,7 +214,7 @@ def _install_in_running_servers() -> asyncio.Task[None]:
     """No hook will run before the polls and stops of servers that outlived the last hub."""
 
     async def install() -> None:
-        hub = private.the_hub()
+        hub = private.running_hub()
         for spawner in await private.running_spawners(hub) if hub else ():
             if isinstance(spawner, KubeSpawner):
                 _install(spawner)
@@ -218,8 +223,8 @@ def _install_in_running_servers() -> asyncio.Task[None]:
 
 
 def _start_with_the_hub() -> None:
-    """Unless other config has replaced the class, or the hooks are called from the site's own."""
-    hub = private.the_hub()
+    """Starts the guard, if the hub's final config has the guard's class or its hooks."""
+    hub = private.running_hub()
     if hub is None or not issubclass(hub.spawner_class, KubeSpawner):
         return
     if not issubclass(hub.spawner_class, VAGuardSpawner):
@@ -234,7 +239,12 @@ def _start_with_the_hub() -> None:
 
 
 def note_use_in_config() -> None:
-    """The hub asks for our names as it reads its config, and is done by the loop's next turn."""
-    with suppress(RuntimeError):  # it also loads every installed spawner, before it has a loop
+    """Schedules the guard's start.
+
+    The hub imports our names as it reads its config, and has finished reading by the event loop's
+    next turn.
+    """
+    # The hub also imports every installed spawner before it has an event loop.
+    with suppress(RuntimeError):
         if (loop := asyncio.get_running_loop()) not in _guards:
             loop.call_soon(_start_with_the_hub)

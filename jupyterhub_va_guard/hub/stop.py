@@ -12,37 +12,43 @@ from ..rules.decision import Action, Reason
 from ..rules.facts import Host, Kubelet, Volume
 from ..rules.spawn.state import Cause
 from .guard import Guard
-from .private import Seams
+from .private import SpawnerOverrides
 
 
 class Stop:
-    """The end of one pod. Its methods contain the guard's own failures."""
+    """Follows the deletion of one pod. Its methods catch the guard's own errors."""
 
-    def __init__(self, guard: Guard, spawner: Seams, item: Json) -> None:
-        self.why_it_stays: Cause | None = None
+    def __init__(self, guard: Guard, spawner: SpawnerOverrides, item: Json) -> None:
+        self.why_pod_remains: Cause | None = None
         self._guard, self._spawner, self._pod = guard, spawner, parse.pod(item)
         self._parts, self._hosts = guard.parts, guard.controller.hosts
-        self._began, self._fresh_at = now(), -inf
+        self._began, self._last_read_at = now(), -inf
         self._volumes: list[Volume] | None = None
         self._host: Host | None = None
         self._is_watched = spawner.va_pod(self._pod.uid) is not None
-        self._told: set[Reason] = set()
+        self._reported: set[Reason] = set()
 
     @classmethod
-    async def of(cls, guard: Guard, spawner: Seams, *, look_further: bool = False) -> "Stop | None":
-        """KubeSpawner's watch lacks a pod if it is late, or if the pod has other labels."""
-        with guard.contained("stop", spawner.user.name):
+    async def of(
+        cls, guard: Guard, spawner: SpawnerOverrides, *, read_if_unwatched: bool = False
+    ) -> "Stop | None":
+        """None if there is no pod.
+
+        KubeSpawner's watch lacks a pod if it lags, or if the pod has other labels.
+        `read_if_unwatched` then asks the API server.
+        """
+        with guard.catching_errors("stop", spawner.user.name):
             item = spawner.va_pod()
-            if item is None and look_further:
-                async with asyncio.timeout(timings.REACTION):
+            if item is None and read_if_unwatched:
+                async with asyncio.timeout(timings.SPAWN_REQUEST_TIMEOUT):
                     item = await guard.parts.reader.pod(spawner.namespace, spawner.pod_name)
             return cls(guard, spawner, item) if item else None
         return None
 
     async def is_dead(self) -> bool:
-        """Its machine is shown to be off or gone, and a controller is about to remove it."""
+        """Whether the pod's machine is proven off or gone, and a controller will remove the pod."""
         controller, pod = self._guard.controller, self._pod
-        if not (pod.node and self._can_see and controller.repairs_happen(pod.namespace)):
+        if not (pod.node and self._cache_is_current and controller.repairs_happen(pod.namespace)):
             return False
         statuses = map(controller.status_of, self._guard.cache.attachments_on[pod.node])
         return (
@@ -52,77 +58,85 @@ class Stop:
         )
 
     async def may_be_forced(self) -> bool:
-        """A volume that cannot be read is left to KubeSpawner's ways."""
+        """Whether the pod may be force-deleted.
+
+        If its volumes cannot be read, the answer is yes, as in plain KubeSpawner.
+        """
         volumes = await self._read_volumes()
         if not stops.unfenced(volumes, self._guard.controller.cases.policy):
             return True
-        if self._pod.node and self._can_see:
+        if self._pod.node and self._cache_is_current:
             self._host = self._hosts.get(self._pod.node)
-            if not self._allows(volumes, self._host):
+            if not self._rules_allow_force(volumes, self._host):
                 return False
-        elif now() - self._fresh_at < timings.REACTION:
+        elif now() - self._last_read_at < timings.REREAD_INTERVAL:
             return False
-        self._fresh_at, reader = now(), self._parts.reader
-        with self._contained():
-            async with asyncio.timeout(2 * timings.REACTION):
+        self._last_read_at, reader = now(), self._parts.reader
+        with self._catching_errors():
+            async with asyncio.timeout(timings.SPAWN_REQUESTS_TIMEOUT):
                 item = await reader.pod(self._pod.namespace, self._pod.name)
                 if item is None or (node := (pod := parse.pod(item)).node) is None:
                     return True
                 self._pod, fresh = pod, await reader.node_alone(node)
             self._host = self._hosts.history(node).host(fresh, {}, now())
-            return self._allows(volumes, self._host)
+            return self._rules_allow_force(volumes, self._host)
         return False
 
-    async def stop_waiting_when_it_is_no_use(self) -> None:
-        """For a stop that has asked for the deletion. KubeSpawner then takes the pod for gone."""
-        ended_at, pause = inf, timings.QUICK_GLANCE
-        with self._contained():
+    async def end_wait_if_pod_is_stuck(self) -> None:
+        """Ends KubeSpawner's wait for a pod that is kept by a silent node or a stuck unmount."""
+        ended_at, pause = inf, timings.FAST_POLL_INTERVAL
+        with self._catching_errors():
             while self._age < self._spawner.start_timeout:
                 await asyncio.sleep(pause)
                 if not (self._is_watched and await self._is_still_there()):
                     return
-                pod, pause = self._pod, timings.GLANCE
+                pod, pause = self._pod, timings.POLL_INTERVAL
                 if not (pod.node and pod.deleting):
                     continue
                 ended_at = inf if pod.running else min(ended_at, now())
                 if await self._node_is_silent(pod.node):
                     host = self._hosts.get(pod.node)
-                    self._tell("stop", Reason.MAY_BE_WRITING, stops.what_kubernetes_does(pod), host)
+                    self._log_once(
+                        "stop", Reason.MAY_BE_WRITING, stops.what_kubernetes_does(pod), host
+                    )
                 elif now() - ended_at >= timings.GRACE:
                     why = "no container runs, and the kubelet keeps the pod until it has unmounted"
-                    self._tell("stop", Reason.STILL_MOUNTED, why)
-                if self._told:
-                    return self.take_it_for_gone()
+                    self._log_once("stop", Reason.STILL_MOUNTED, why)
+                if self._reported:
+                    return self.treat_as_deleted()
 
-    async def make_way(self) -> None:
-        """Gracefully for a few seconds on a Ready node, and then by force if that is safe.
+    async def remove_old_pod(self) -> None:
+        """Removes the pod so that a new one can take its name.
 
-        If a request fails, KubeSpawner meets a 409, and removes the pod if that is safe.
+        It deletes gracefully for a few seconds on a Ready node, and then by force if that is safe.
+        If a request fails, KubeSpawner later gets a 409, and removes the pod if that is safe.
         """
         has_asked = self._pod.deleting
-        has_had_its_time = has_asked and not self._pod.running
-        with self._contained():
+        has_ended = has_asked and not self._pod.running
+        with self._catching_errors():
             while await self._is_still_there():
                 node = self._pod.node
-                is_ready = node and (self._hosts.get(node).ready or not self._can_see)
-                is_patient = is_ready and self._age < timings.GRACE and not has_had_its_time
-                is_forced = not is_patient and await self.may_be_forced()
+                is_ready = node and (self._hosts.get(node).ready or not self._cache_is_current)
+                is_graceful = is_ready and self._age < timings.GRACE and not has_ended
+                is_forced = not is_graceful and await self.may_be_forced()
                 if is_forced or not has_asked:
-                    async with asyncio.timeout(timings.REACTION):
+                    async with asyncio.timeout(timings.SPAWN_REQUEST_TIMEOUT):
                         await self._parts.writer.delete_pod(
                             self._pod, timings.GRACE * (not is_forced)
                         )
                     if is_forced:
                         break
-                elif not is_patient:
-                    self._say_why_it_stays()
+                elif not is_graceful:
+                    self._report_why_pod_remains()
                 has_asked, is_early = True, self._age < timings.GRACE
-                await asyncio.sleep(timings.QUICK_GLANCE if is_early else timings.GLANCE)
-        self.take_it_for_gone()
+                await asyncio.sleep(
+                    timings.FAST_POLL_INTERVAL if is_early else timings.POLL_INTERVAL
+                )
+        self.treat_as_deleted()
 
-    def take_it_for_gone(self) -> None:
-        """Or KubeSpawner would wait for it, or take it for the next pod while its watch lags."""
-        self._spawner.va_overlooked |= {self._pod.uid}
+    def treat_as_deleted(self) -> None:
+        """Hides the pod from KubeSpawner, which would wait for it or take it for the next."""
+        self._spawner.va_ignored_pod_uids |= {self._pod.uid}
 
     async def _is_still_there(self) -> bool:
         pod = self._pod
@@ -134,58 +148,58 @@ class Stop:
         return self._pod is not pod
 
     async def _read_volumes(self) -> list[Volume]:
-        """From the API while the cache is not current, since a list may only be late."""
+        """Reads them from the API server if the cache is not current or lacks one."""
         pod, reader = self._pod, self._parts.reader
         volumes = self._guard.cache.volumes_of(pod)
-        if not (self._can_see and all(volumes)):
-            with self._contained():
+        if not (self._cache_is_current and all(volumes)):
+            with self._catching_errors():
                 if self._volumes is None:
-                    async with asyncio.timeout(2 * timings.REACTION):
+                    async with asyncio.timeout(timings.SPAWN_REQUESTS_TIMEOUT):
                         reads = (reader.volume_of(pod.namespace, name) for name in pod.claims)
                         self._volumes = list(filter(None, await together(reads)))
                 return self._volumes
         return list(filter(None, volumes))
 
-    def _allows(self, volumes: list[Volume], host: Host) -> bool:
-        self._hosts.listen(host.name)
+    def _rules_allow_force(self, volumes: list[Volume], host: Host) -> bool:
+        self._hosts.follow_lease(host.name)
         return stops.may_be_forced(
             self._pod,
             volumes,
             host,
             self._guard.controller.cases.policy,
-            kubelet_was_heard=self._hosts.history(host.name).heard_after >= self._began,
+            lease_was_renewed=self._hosts.history(host.name).lease_renewed_after >= self._began,
         )
 
     async def _node_is_silent(self, name: str) -> bool:
-        if not self._can_see:
+        if not self._cache_is_current:
             return False
         is_overdue, host = self._age >= timings.GRACE, self._hosts.get(name)
         if is_overdue and self._pod.running:
-            self._hosts.listen(name)
+            self._hosts.follow_lease(name)
         is_silent = host.kubelet is Kubelet.SILENT or (host.node is None and is_overdue)
         return is_silent and await self._node_is_confirmed(name)
 
     async def _node_is_confirmed(self, name: str) -> bool:
-        with self._contained():
-            async with asyncio.timeout(timings.REACTION):
+        with self._catching_errors():
+            async with asyncio.timeout(timings.SPAWN_REQUEST_TIMEOUT):
                 return await self._parts.confirmer.all_agree([(NODES, name)])
         return False
 
-    def _say_why_it_stays(self) -> None:
+    def _report_why_pod_remains(self) -> None:
         if (host := self._host) and not host.ready:
-            self._tell(
+            self._log_once(
                 Action.WAIT, Reason.MAY_BE_WRITING, stops.what_kubernetes_does(self._pod), host
             )
-            self.why_it_stays = Cause(Reason.MAY_BE_WRITING, for_users.old_pod_stays(host), True)
+            self.why_pod_remains = Cause(Reason.MAY_BE_WRITING, for_users.old_pod_stays(host), True)
         else:
             why = "the kubelet has not ended the old pod, whose block device nothing fences"
-            self._tell(Action.WAIT, Reason.STOPPING, why)
-            self.why_it_stays = Cause(Reason.STOPPING, for_users.STOPPING, True)
+            self._log_once(Action.WAIT, Reason.STOPPING, why)
+            self.why_pod_remains = Cause(Reason.STOPPING, for_users.STOPPING, True)
 
-    def _tell(self, verb: str, reason: Reason, why: str, lost: Host | None = None) -> None:
-        if reason in self._told:
+    def _log_once(self, verb: str, reason: Reason, why: str, lost: Host | None = None) -> None:
+        if reason in self._reported:
             return
-        self._told.add(reason)
+        self._reported.add(reason)
         guard, pod, scope = self._guard, self._pod, self._guard.cache.scope
         step = for_admins.step_for_pod(pod.namespace, pod.name)
         if lost and not lost.ready:
@@ -197,12 +211,12 @@ class Stop:
         guard.log.info("%s", for_admins.log_line(verb, **fields, **step.fields))
 
     @property
-    def _can_see(self) -> bool:
+    def _cache_is_current(self) -> bool:
         return self._guard.cache.is_current(self._pod.namespace)
 
     @property
     def _age(self) -> float:
         return now() - self._began
 
-    def _contained(self) -> AbstractContextManager[None]:
-        return self._guard.contained("stop", self._pod.user)
+    def _catching_errors(self) -> AbstractContextManager[None]:
+        return self._guard.catching_errors("stop", self._pod.user)

@@ -18,7 +18,8 @@ import aiohttp
 
 from ..rules import timings
 
-if TYPE_CHECKING:  # it is slow to import, and `va-guard rbac` does without it
+# The client is slow to import, and `va-guard rbac` does not need it.
+if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
 Json = dict[str, Any]
@@ -71,7 +72,7 @@ class ApiError(Exception):
 
     @property
     def is_refusal(self) -> bool:
-        """By RBAC or an admission policy."""
+        """Whether RBAC or an admission policy refused the request."""
         return self.status in (403, 422)
 
     @property
@@ -104,13 +105,13 @@ class Api:
             raise
 
     async def find(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
-        """Like `get`, with the right to list, which the guard has for all that it watches."""
+        """Like `get`, but it needs only the right to list."""
         named = self.items(kind, namespace, fieldSelector=f"metadata.name={name}")
         return next(iter([item async for item in named]), None)
 
     async def time(self) -> datetime:
-        """On the API server's clock, which is that of creationTimestamp and managedFields."""
-        async with self._response("GET", "/version", {}, timings.REQUEST) as response:
+        """The time on the API server's clock, which also sets creationTimestamp."""
+        async with self._response("GET", "/version", {}, timings.REQUEST_TIMEOUT) as response:
             await response.read()
             return parsedate_to_datetime(response.headers["Date"])
 
@@ -137,7 +138,10 @@ class Api:
     async def watch(
         self, kind: Kind, namespace: str | None, version: str, seconds: int, **query: str
     ) -> AsyncGenerator[Json | None, None]:
-        """None once it is open, then events until the server ends it. Expiry raises with 410."""
+        """Yields None once the watch is open, and then its events.
+
+        If it expires, that raises a 410.
+        """
         query |= {
             "watch": "true",
             "resourceVersion": version,
@@ -169,7 +173,9 @@ class Api:
         self, method: str, path: str, body: Json | None = None, query: dict[str, str] | None = None
     ) -> Json:
         """One attempt. Writes are never repeated, because their evidence ages."""
-        async with self._response(method, path, query or {}, timings.REQUEST, body) as response:
+        async with self._response(
+            method, path, query or {}, timings.REQUEST_TIMEOUT, body
+        ) as response:
             answer = json.loads(await response.read())
             if not (isinstance(answer, dict) and answer):
                 raise ValueError("the answer is not a Kubernetes object")

@@ -14,9 +14,9 @@ class Scope:
 
     namespace: str
     user_namespace_prefix: str | None = None
-    """With user namespaces: how they begin, or "" if that takes in the whole cluster."""
+    """With user namespaces, the prefix of their names. An empty prefix matches every namespace."""
     adopted: set[str] = field(default_factory=set)
-    """Others, in which the hub has started a server."""
+    """Other namespaces in which the hub has started a server, as a profile can."""
     cluster_wide: bool = False
     """Claims and pods are read in all namespaces at once."""
 
@@ -36,7 +36,10 @@ class Cache:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.is_current: Callable[[str], bool] = lambda namespace: True
-        """Whether watches keep it complete for that namespace. If not, nothing may rest on it."""
+        """Whether the watches keep the cache complete for a namespace.
+
+        If not, no decision may use it.
+        """
         self.attachments_of = Index[Attachment](lambda item: [item.volume])
         self.attachments_on = Index[Attachment](lambda item: [item.node])
         self.attachments = Store(self.attachments_of, self.attachments_on)
@@ -53,7 +56,7 @@ class Cache:
         self.cloud_deletions = Store[CloudDeletion]()
 
     def volume(self, name: str | None) -> Volume | None:
-        """One of the hub's, with its claim if that still exists."""
+        """One of the hub's volumes, with its claim if that still exists."""
         found = self.volumes.get(name or "")
         if found is None or found.claim.namespace not in self.scope:
             return None

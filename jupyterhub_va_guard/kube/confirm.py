@@ -1,4 +1,4 @@
-"""Holds the cache against fresh reads, since a watch that has fallen silent reports no error."""
+"""Compares the cache with fresh reads, since a watch that has fallen silent reports no error."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable
@@ -18,8 +18,8 @@ from .watch import OddObject, read_item
 class _Part(NamedTuple):
     store: Store[Any]
     parse: Callable[[Json], Any]
-    gist: Callable[[Any], object] = lambda item: item
-    """What a decision rests on, without what changes all the time."""
+    relevant_part: Callable[[Any], object] = lambda item: item
+    """Returns the fields that decisions use, without those that change all the time."""
 
 
 class Confirmer:
@@ -46,15 +46,15 @@ class Confirmer:
         return all(await together(map(asyncio.shield, reads)))
 
     def expect_pod(self, key: tuple[str, str], uid: str) -> None:
-        """Another watch has shown this pod. It costs a request only if ours does not soon."""
+        """KubeSpawner's watch has this pod. If ours does not show it soon, a read finds out why."""
         if not self._has_pod(key, uid):
             self._once((key, uid), self._look_for_pod, key, uid)
 
     def compare(self, kind: Kind, key: Key, cached_before: object, fresh: object) -> bool:
         """`cached_before` is what the cache had when the read was sent."""
-        store, _, gist = self._parts[kind]
+        store, _, relevant_part = self._parts[kind]
         cached = store.get(key)
-        agrees = (cached and gist(cached)) == (fresh and gist(fresh))
+        agrees = (cached and relevant_part(cached)) == (fresh and relevant_part(fresh))
 
         def check_that_it_caught_up() -> None:
             if store.get(key) is cached_before:
@@ -63,7 +63,7 @@ class Confirmer:
                 self._on_silence(ApiError(f"watch {kind.resource}", cause))
 
         if not agrees and cached is cached_before:
-            asyncio.get_running_loop().call_later(timings.REACTION, check_that_it_caught_up)
+            asyncio.get_running_loop().call_later(timings.WATCH_CATCH_UP, check_that_it_caught_up)
         return bool(agrees)
 
     async def _agrees(self, kind: Kind, key: Key) -> bool:
@@ -74,7 +74,8 @@ class Confirmer:
 
     async def _look_for_pod(self, key: tuple[str, str], uid: str) -> bool:
         await asyncio.sleep(timings.WATCH_LAG)
-        with suppress(ApiError, OddObject):  # the watches report an API server that fails
+        # If the API server fails, the watches report that.
+        with suppress(ApiError, OddObject):
             return self._has_pod(key, uid) or await self._agrees(PODS, key)
         return False
 
@@ -86,7 +87,8 @@ class Confirmer:
         def forget(task: asyncio.Task[bool]) -> None:
             del self._reads[what]
             if not task.cancelled():
-                task.exception()  # those who asked may have stopped waiting
+                # This marks an error as retrieved, since every caller may have stopped waiting.
+                task.exception()
 
         if what not in self._reads:
             self._reads[what] = asyncio.create_task(read(*args))

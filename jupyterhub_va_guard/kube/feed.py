@@ -32,7 +32,7 @@ class _Namespace:
     pods: Watch[Pod]
     events: Watch[Event] | None
     has_volumes: bool
-    """The list of PVs passed over those of a namespace that was adopted later."""
+    """False until the PVs of a newly adopted namespace are fetched. The first list skipped them."""
     needed_at: float = field(default_factory=now)
 
     @property
@@ -64,7 +64,7 @@ class Feed:
         self._newly_adopted = asyncio.Queue[str]()
         cache.is_current = self.is_current
 
-    # What it knows of itself
+    # The state of the watches
 
     @property
     def is_healthy(self) -> bool:
@@ -75,12 +75,12 @@ class Feed:
         part = self._part_for(namespace)
         return bool(part and part.has_volumes) and all(w.is_current for w in self._needed(part))
 
-    def hears_pod_events(self, namespace: str) -> bool:
+    def pod_events_are_current(self, namespace: str) -> bool:
         part = self._part_for(namespace)
         return bool(part and part.events and part.events.is_current)
 
     def stale_watches(self) -> Iterator[tuple[str, list[Watch[Any]]]]:
-        """Under a name for what cannot be seen. An outage of everything has one name."""
+        """The watches that are not current, grouped by what the guard cannot see without them."""
         groups = {"cluster": self._needed(self._home)}
         if self.is_healthy:
             groups["events"] = [self._cloud_deletions, *self._home.watches]
@@ -103,11 +103,12 @@ class Feed:
         try:
             await self._cloud_deletions.list()
         except ApiError as error:
-            if error.status != 403:  # without them there is only less proof
+            # Without these Events, the guard only has less proof.
+            if error.status != 403:
                 raise
 
     async def run(self, on_failure: Callable[[Exception], None]) -> None:
-        """Until cancelled."""
+        """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as group:
             for watch in (*self._cluster, self._cloud_deletions, *self._home.watches):
                 group.create_task(keep_running(partial(watch.run, on_failure), on_failure))
@@ -132,22 +133,26 @@ class Feed:
         while not self.is_current(namespace):
             if any(w.has_failed or w.is_refused for w in self._needed(self._part_for(namespace))):
                 return False
-            await asyncio.sleep(timings.QUICK_GLANCE / 2)
+            await asyncio.sleep(timings.FAST_POLL_INTERVAL / 2)
         if namespace in self._adopted:
             claims = (self._cache.claims.get((namespace, name)) for name in claim_names)
             await self._fetch_volumes(list(filter(None, claims)))
         return True
 
     async def _follow(self, namespace: str, on_failure: Callable[[Exception], None]) -> None:
-        """An adopted namespace, until no pod or attachment there is left to look after."""
+        """Watches an adopted namespace, until it has no pod or attachment left."""
         part = self._adopted[namespace]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(watch.run(on_failure)) for watch in part.watches]
-            while (claims := self._in_use(namespace)) or now() - part.needed_at < timings.IDLE:
+            while (
+                claims := self._in_use(namespace)
+            ) or now() - part.needed_at < timings.IDLE_NAMESPACE:
                 if all(watch.is_current for watch in self._needed(part)):
                     await self._fetch_volumes(claims)
                     part.has_volumes = True
-                await asyncio.sleep(timings.IDLE / 4 if part.has_volumes else timings.QUICK_GLANCE)
+                await asyncio.sleep(
+                    timings.IDLE_NAMESPACE / 4 if part.has_volumes else timings.FAST_POLL_INTERVAL
+                )
             for task in tasks:
                 task.cancel()
             self._drop(namespace)
@@ -163,7 +168,7 @@ class Feed:
         ]
 
     async def _fetch_volumes(self, claims: Collection[Claim]) -> None:
-        """From then on the watch of PVs keeps them up to date."""
+        """Reads the claims' PVs once. From then on, the watch of PVs keeps them up to date."""
         volumes = self._cache.volumes
         for name in (claim.volume for claim in claims):
             if name and not volumes.get(name):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..rules.drivers import IN_TREE_SHARES, MIGRATED_PLUGINS
 from ..rules.facts import SHUTDOWN_TAINT, Attachment, Claim, CloudDeletion, Node, Pod, Volume
-from ..rules.starts import Event, Start
+from ..rules.starts import Event, PodStatus
 from .api import Json
 from .rights import label_key
 
@@ -174,7 +174,7 @@ def pod(item: Json) -> Pod:
         priority_class=_shared(spec.get("priorityClassName", "")),
         priority=spec.get("priority", 0),
         has_run=status.get("phase") != "Pending",
-        turned_down=not spec.get("nodeName") and start(item).turned_down,
+        turned_down=not spec.get("nodeName") and pod_status(item).turned_down,
     )
 
 
@@ -184,7 +184,7 @@ def pod_with_claims(item: Json) -> Pod | None:
     return found if found.claims or found.server is not None else None
 
 
-def start(item: Json) -> Start:
+def pod_status(item: Json) -> PodStatus:
     metadata, status = item["metadata"], item.get("status", {})
     scheduled = _condition(status, "PodScheduled")
     states = _states(status)
@@ -201,7 +201,7 @@ def start(item: Json) -> Start:
     )
     last_output = "\n".join(each.get("message", "") for each in endings if each.get("exitCode"))
     has_begun = any({"running", "terminated"} & state.keys() for state in states)
-    return Start(
+    return PodStatus(
         uid=metadata["uid"],
         node=item["spec"].get("nodeName"),
         pending=status.get("phase") == "Pending",

@@ -15,7 +15,7 @@ from ..rules import timings
 from .api import LEASES, USER_AGENT, Api, Json
 
 SELECTOR = "app.kubernetes.io/name=va-guard"
-LIFETIME = 3 * timings.HEARTBEAT
+LIFETIME = 3 * timings.OWN_LEASE_RENEWAL
 _SETTINGS = "va-guard/settings"
 
 
@@ -48,7 +48,7 @@ async def keep_renewing(
     settings: Callable[[], dict[str, Any]],
     on_failure: Callable[[Exception], None],
 ) -> None:
-    """Until cancelled. `on_failure` hears of each outage once."""
+    """Runs until it is cancelled. `on_failure` hears of each outage once."""
     query, is_failing = {"fieldManager": USER_AGENT, "force": "true"}, False
     while True:
         metadata = {
@@ -69,4 +69,4 @@ async def keep_renewing(
             if not is_failing:
                 on_failure(error)
             is_failing = True
-        await asyncio.sleep(timings.HEARTBEAT)
+        await asyncio.sleep(timings.OWN_LEASE_RENEWAL)

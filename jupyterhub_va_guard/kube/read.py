@@ -32,7 +32,10 @@ from .watch import read_item
 @dataclass(frozen=True)
 class LeaseRead:
     renewal: str
-    """Only ever compared with another read's."""
+    """The Lease's renewTime.
+
+    It is on the node's clock, so it is only compared with another read's.
+    """
     asked: float
     answered: float
 
@@ -44,7 +47,7 @@ class NodeRead:
     node_ids: Mapping[str, str]
     lease: LeaseRead | None
     pods: list[Pod]
-    """Those on the node, and unscheduled ones."""
+    """The pods on the node, and unscheduled pods."""
     began: float
     pods_asked: float
 
@@ -54,7 +57,7 @@ class Reader:
 
     def __init__(self, api: Api, cache: Cache, confirmer: Confirmer) -> None:
         self._api, self._cache, self._confirmer = api, cache, confirmer
-        self._one_list = asyncio.Lock()
+        self._list_lock = asyncio.Lock()
         self._listed: list[Attachment] = []
         self._listed_at = -inf
 
@@ -66,7 +69,7 @@ class Reader:
         return await self._api.find(PODS, name, namespace)
 
     async def volume_of(self, namespace: str, claim_name: str) -> Volume | None:
-        """As the cache would have it."""
+        """Reads the claim's volume, in the same form as `Cache.volume_of` returns it."""
         claim = await self.claim(namespace, claim_name)
         item = await self._api.get(VOLUMES, claim.volume) if claim and claim.volume else None
         if not (claim and item and (volume := read_item(item, parse.volume))):
@@ -82,9 +85,12 @@ class Reader:
         return LeaseRead(renewal, asked, now()) if renewal else None
 
     async def attachments(self) -> list[Attachment]:
-        """Of the hub's volumes. There is no useful selector, so one list serves every node."""
-        async with self._one_list:
-            if now() - self._listed_at > timings.SHARED_LIST:
+        """The attachments of the hub's volumes.
+
+        No selector can narrow the list, so nodes share one.
+        """
+        async with self._list_lock:
+            if now() - self._listed_at > timings.ATTACHMENT_LIST_LIFETIME:
                 self._listed = [
                     read_item(item, parse.attachment)
                     async for item in self._api.items(ATTACHMENTS)
@@ -100,7 +106,11 @@ class Reader:
         return node
 
     async def node(self, name: str, namespaces: Collection[str | None]) -> NodeRead:
-        """The node's pods come last: one that arrives meanwhile is seen, or changes the Node."""
+        """The node's pods are read last.
+
+        A pod that arrives during the reads is then either in that list, or changes the Node's
+        resourceVersion.
+        """
         began = now()
         reads: list[Awaitable[Any]] = [self.node_alone(name), self._api.get(CSI_NODES, name)]
         reads += [self.lease(name), self._pods("", namespaces)]

@@ -11,7 +11,8 @@ Key = str | tuple[str, str]
 class Index(Generic[T]):
     def __init__(self, groups_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._groups_of = groups_of
-        # Tuples, since most groups have one member and there can be tens of thousands.
+        # The groups are tuples to save memory. There can be tens of thousands, most with one
+        # member.
         self._groups: dict[Hashable, tuple[T, ...]] = {}
 
     def __getitem__(self, group: Hashable) -> tuple[T, ...]:
@@ -31,9 +32,9 @@ class Store(Generic[T]):
         self._items: dict[Key, T] = {}
         self._indexes = indexes
         self.on_change: Callable[[Key, T | None, T | None, bool], None] = lambda *_: None
-        """Hears the key, the old and the new, and whether a watch brought the news at once."""
+        """Called with the key, the old and the new object, and whether a watch event brought it."""
         self.on_list: Callable[[], None] = lambda: None
-        """Hears of each list. An object may have come and gone unseen before it."""
+        """Called after each list. Before a list, an object may have come and gone unseen."""
 
     @property
     def items(self) -> Mapping[Key, T]:

@@ -11,7 +11,7 @@ def now() -> float:
     return asyncio.get_running_loop().time()
 
 
-def longer(delay: float) -> float:
+def next_backoff(delay: float) -> float:
     """The next pause of a back-off."""
     return min(2 * delay or timings.FIRST_RETRY, timings.LONGEST_RETRY)
 
@@ -30,5 +30,5 @@ async def keep_running(
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
             on_failure(cause)
-        delay = longer(delay if now() - began < timings.RESYNC else 0)
+        delay = next_backoff(delay if now() - began < timings.RESYNC_INTERVAL else 0)
         await asyncio.sleep(delay)

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 from ..rules import timings
 from .api import Api, ApiError, Json, Kind
 from .store import Key, Store
-from .tasks import longer, now
+from .tasks import next_backoff, now
 
 T = TypeVar("T")
-_EVENTS_A_TURN = 50
+_EVENTS_BETWEEN_YIELDS = 50
 
 
 class OddObject(Exception):
@@ -45,25 +45,28 @@ class Watch(Generic[T]):
         self._current_until = -inf
         self._stale_since = now()
         self._is_suspect = False
-        """It has to complete a short watch before it is trusted again."""
+        """A suspect watch must complete a short trial before it is trusted again."""
         self._deadline: asyncio.Timeout | None = None
 
     @property
     def is_current(self) -> bool:
-        """It has listed, and is not known to be missing changes."""
+        """Whether it has listed everything, and is not known to be missing changes."""
         return now() < self._current_until
 
     @property
     def has_failed(self) -> bool:
-        """Watches drop in the normal course of things, and this one has not come back."""
-        return bool(self.failure) and now() - self._stale_since >= timings.REACTION
+        """Whether it has been down for longer than a routine reconnection takes."""
+        return bool(self.failure) and now() - self._stale_since >= timings.WATCH_OUTAGE
 
     @property
     def is_refused(self) -> bool:
         return isinstance(self.failure, ApiError) and self.failure.status in (401, 403)
 
     async def list(self, on_failure: Callable[[Exception], None] | None = None) -> None:
-        """Raises ApiError and, with no `on_failure` to hear of it, OddObject."""
+        """Raises ApiError.
+
+        It raises OddObject too, unless there is an `on_failure` to report it to.
+        """
         unseen, version = self._own_keys(), None
         async for page in self._api.pages(self.kind, self.namespace, **self._selectors):
             version = page["metadata"]["resourceVersion"]
@@ -75,12 +78,12 @@ class Watch(Generic[T]):
         self._store.on_list()
 
     def forget(self) -> None:
-        """For a watch that has ended for good."""
+        """Removes this watch's objects from the store, when it has ended for good."""
         for key in self._own_keys():
             self._store.put(key, None, from_watch=False)
 
     def distrust(self, cause: Exception) -> None:
-        """It is open, and may have fallen silent."""
+        """Restarts a watch that is open but may have fallen silent."""
         if self.is_current:
             self.failure, self._is_suspect = cause, True
             self._current_until = self._stale_since = -inf
@@ -88,7 +91,7 @@ class Watch(Generic[T]):
                 self._deadline.reschedule(now())
 
     async def run(self, on_failure: Callable[[Exception], None]) -> None:
-        """Until cancelled. `on_failure` hears of odd objects, and of each refusal once."""
+        """Runs until it is cancelled. `on_failure` gets each odd object, and each refusal once."""
         delay = 0.0
         while True:
             began, has_just_listed = now(), self._version is None
@@ -100,18 +103,21 @@ class Watch(Generic[T]):
             except Exception as error:
                 if self.is_current and now() - began > timings.LONGEST_RETRY:
                     delay = 0.0
-                if now() - began > timings.WATCH:
-                    self.distrust(error)  # a watch that works is ended by the server before that
+                if now() - began > timings.WATCH_TIMEOUT:
+                    # The API server would have ended a working watch before this.
+                    self.distrust(error)
                 status = error.status if isinstance(error, ApiError) else None
                 if status == 410:
                     self._version = None
                     if not has_just_listed:
-                        continue  # an idle watch's version expires routinely
+                        # The version of an idle watch expires routinely, and a new list repairs
+                        # that.
+                        continue
                 was_refused, self.failure = self.is_refused, self._cause(error)
                 self._is_suspect |= delay > 0
                 if self.is_refused and not was_refused:
                     on_failure(error)
-                delay = longer(delay)
+                delay = next_backoff(delay)
                 await asyncio.sleep(max(delay, getattr(error, "retry_after", 0)))
 
     def _cause(self, error: Exception) -> Exception:
@@ -122,17 +128,18 @@ class Watch(Generic[T]):
     async def _follow(self, on_failure: Callable[[Exception], None]) -> None:
         assert self._version is not None
         is_trial, began, count = self._is_suspect, now(), 0
-        seconds = timings.TRIAL_WATCH if is_trial else timings.WATCH
+        seconds = timings.TRIAL_WATCH_TIMEOUT if is_trial else timings.WATCH_TIMEOUT
         events = self._api.watch(
             self.kind, self.namespace, self._version, seconds, **self._selectors
         )
         try:
-            async with asyncio.timeout(timings.REQUEST) as self._deadline, aclosing(events):
+            async with asyncio.timeout(timings.REQUEST_TIMEOUT) as self._deadline, aclosing(events):
                 async for event in events:
                     if event is not None:
                         self._apply(event, on_failure)
-                        if (count := count + 1) % _EVENTS_A_TURN == 0:
-                            await asyncio.sleep(0)  # a backlog would otherwise hold up the hub
+                        if (count := count + 1) % _EVENTS_BETWEEN_YIELDS == 0:
+                            # A backlog of events must not hold up the hub's event loop.
+                            await asyncio.sleep(0)
                     elif not self._is_suspect:
                         self._deadline.reschedule(None)
                         self._current_until, self.failure = inf, None
@@ -140,14 +147,14 @@ class Watch(Generic[T]):
             self._deadline = None
             if self._current_until == inf:
                 self._current_until, self._stale_since = now() + timings.WATCH_LAG, now()
-        if now() - began < timings.TRIAL_WATCH / 2 and not count:
+        if now() - began < timings.TRIAL_WATCH_TIMEOUT / 2 and not count:
             raise ApiError(f"watch {self.kind.resource}", "it ended as soon as it began")
         self._is_suspect &= not is_trial
 
     def _apply(self, event: Json, on_failure: Callable[[Exception], None]) -> None:
         item = event["object"]
         if event["type"] != "BOOKMARK":
-            # A deletion comes with the object's last state, which can be news too.
+            # A deletion comes with the object's last state, which may hold a change of its own.
             key = self._take(item, on_failure, from_watch=True)
             if event["type"] == "DELETED":
                 self._store.put(key, None)

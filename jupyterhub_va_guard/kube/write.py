@@ -11,9 +11,9 @@ from ..rules.facts import Attachment, Claim, Node, Pod
 from . import rights
 from .api import ATTACHMENTS, EVENTS, NODES, PODS, USER_AGENT, Api, ApiError, Json
 
-_AT_ONCE = 8
-_PODS_AT_ONCE = 64
-"""A node's release waits for its last pod, and each batch takes a turn of a busy hub's loop."""
+_CONCURRENT_WRITES = 8
+_CONCURRENT_POD_DELETIONS = 64
+"""This is high because a node's release waits for its last pod, and a busy hub answers slowly."""
 # Without the right to release, removing a server would only start Kubernetes' own timer.
 _ALSO_NEEDS = {
     Write.DROP_FINALIZER: [rights.CREATE_EVENTS],
@@ -32,11 +32,14 @@ class Writer:
         self._api = api
         self.label = rights.label_key(hub_namespace)
         self._must_label = False
-        self._turn, self._only_turn = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
-        self._pods_turn = asyncio.Semaphore(_PODS_AT_ONCE)
+        self._write_slots, self._labelled_write_lock = (
+            asyncio.Semaphore(_CONCURRENT_WRITES),
+            asyncio.Lock(),
+        )
+        self._pod_deletion_slots = asyncio.Semaphore(_CONCURRENT_POD_DELETIONS)
 
     async def may(self, write: Write, namespace: str) -> bool:
-        """Asked each time, so that a right counts from the moment that it is granted."""
+        """The answer is not cached, so that a right counts from the moment that it is granted."""
         needed = [rights.FOR_WRITE[write], *_ALSO_NEEDS.get(write, ())]
         return not await rights.missing(self._api, needed, namespace)
 
@@ -47,7 +50,7 @@ class Writer:
             patch = {"metadata": _version(node) | labels, "status": status}
             return await self._send("PATCH", _path(node), patch) if is_fresh() else None
 
-        return await self._confined(node, write)
+        return await self._write_under_policies(node, write)
 
     async def drop_finalizer(self, attachment: Attachment, is_fresh: IsFresh) -> bool:
         kept = [
@@ -58,7 +61,7 @@ class Writer:
             patch = {"metadata": _version(attachment) | labels | {"finalizers": kept}}
             return await self._send("PATCH", _path(attachment), patch) if is_fresh() else None
 
-        return await self._confined(attachment, write)
+        return await self._write_under_policies(attachment, write)
 
     async def delete_attachment(self, attachment: Attachment, is_fresh: IsFresh) -> bool:
         async def write(labels: Json) -> Json | None:
@@ -71,21 +74,21 @@ class Writer:
             options = {"preconditions": version}
             return await self._send("DELETE", path, options) if is_fresh() else None
 
-        return await self._confined(attachment, write)
+        return await self._write_under_policies(attachment, write)
 
     async def remove_server(self, pod: Pod, is_fresh: IsFresh) -> bool | None:
-        """None if someone else has removed it."""
-        async with self._pods_turn:
+        """Returns None if someone else has already removed the pod."""
+        async with self._pod_deletion_slots:
             return is_fresh() and (await self.delete_pod(pod) or None)
 
     async def delete_pod(self, pod: Pod, grace: int = 0) -> bool:
-        """A later pod of the same name is left alone. A spawn does not queue behind repairs."""
+        """A newer pod of the same name is left alone. A spawn's call never queues."""
         options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
         return await self._send("DELETE", PODS.path(pod.namespace, pod.name), options) is not None
 
     async def remove_label(self, subject: Attachment | Node) -> None:
-        """From that very version, since the policies refuse this once the label has gone."""
-        async with self._only_turn:
+        """Names the object's version, since the policies refuse the patch once the label has gone."""
+        async with self._labelled_write_lock:
             await self._remove_label(subject, _version(subject))
 
     async def _remove_label(self, subject: Attachment | Node, preconditions: Json) -> None:
@@ -95,7 +98,7 @@ class Writer:
     async def record_event(
         self, claim: Claim, reason: str, about: str, message: str, *, warning: bool = True
     ) -> None:
-        """An Event on the claim, once for each reason and `about`, whichever process is first."""
+        """Creates an Event on the claim. Its name keeps two processes from recording it twice."""
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"name": f"va-guard.{reason.lower()}.{about}"},
@@ -120,11 +123,11 @@ class Writer:
             if error.status != 409:
                 raise
 
-    async def _confined(
+    async def _write_under_policies(
         self, subject: Attachment | Node, write: Callable[[Json], Awaitable[Json | None]]
     ) -> bool:
-        """The admission policies let the hub write only to what it labels, and say so."""
-        async with self._turn:
+        """Makes the write, with the guard's label if an admission policy has asked for that."""
+        async with self._write_slots:
             if not self._must_label:
                 try:
                     return await write({}) is not None
@@ -132,16 +135,17 @@ class Writer:
                     if not (error.is_refusal and self.label in error.cause):
                         raise
                     self._must_label = True
-        # One at a time, since the policy runs once for every PV on each write to what is labelled.
-        async with self._only_turn:
+        # Labelled writes go one at a time, since the policy runs once for every PV on each of them.
+        async with self._labelled_write_lock:
             if await write({"labels": {self.label: rights.LABEL_VALUE}}) is None:
                 return False
-            with suppress(ApiError):  # the controller removes a label that is left
+            # If this fails, the controller removes the label later.
+            with suppress(ApiError):
                 await self._remove_label(subject, {"uid": subject.uid})
             return True
 
     async def _send(self, method: str, path: str, body: Json) -> Json | None:
-        query = {"timeout": f"{timings.WRITE_ON_THE_SERVER}s"}
+        query = {"timeout": f"{timings.WRITE_TIMEOUT_ON_THE_SERVER}s"}
         try:
             return await self._api.request(method, path, body, query)
         except ApiError as error:

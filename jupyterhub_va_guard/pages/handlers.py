@@ -17,7 +17,7 @@ from .render import render
 from .rows import Row, rows
 from .source import Source, Users
 
-_A_PAGE = 50
+_DEFAULT_LIMIT = 50
 _MOST = 1000
 
 
@@ -39,7 +39,7 @@ class View:
         }
 
     def as_html(self, search: str, offset: int) -> Markup:
-        return render("view.html", view=self, search=search, offset=offset, limit=_A_PAGE)
+        return render("view.html", view=self, search=search, offset=offset, limit=_DEFAULT_LIMIT)
 
 
 def view_of(source: Source | str, users: Users, parsed_scopes: Any, search: str) -> View:

@@ -9,7 +9,7 @@ from .source import Source
 
 
 @dataclass(frozen=True)
-class Lack:
+class Problem:
     what: str
     run: str | None = None
 
@@ -19,7 +19,7 @@ class Health:
     running: bool
     sees_the_cluster: bool
     mode: str | None
-    missing: list[Lack]
+    missing: list[Problem]
     version: str = __version__
 
     def as_json(self) -> dict[str, Any]:
@@ -28,17 +28,17 @@ class Health:
 
 def health(source: Source) -> Health:
     parts, missing = source.parts, []
-    sees = parts.feed.is_healthy and parts.controller.has_seen_all.is_set()
+    sees = parts.feed.is_healthy and parts.controller.has_synced.is_set()
     if rights := source.missing_rights.missing:
         what = f"The guard lacks these rights: {rights}. {source.missing_rights.advice}"
-        missing.append(Lack(what, source.missing_rights.command))
+        missing.append(Problem(what, source.missing_rights.command))
     if parts.mode is Mode.PIN and not parts.controller.repairs_happen(parts.cache.scope.namespace):
-        missing.append(Lack("No sweep is running, so stuck files are not freed."))
+        missing.append(Problem("No sweep is running, so stuck files are not freed."))
     for name, problem in parts.reports.ledger.problems.items():
         if name not in rights:
-            missing.append(Lack(f"The record of past troubles is not up to date: {problem}"))
+            missing.append(Problem(f"The record of past troubles is not up to date: {problem}"))
     return Health(True, sees, parts.mode, missing)
 
 
 def off(error: str) -> Health:
-    return Health(False, False, None, [Lack(f"It could not start: {error}")])
+    return Health(False, False, None, [Problem(f"It could not start: {error}")])

@@ -27,7 +27,7 @@ def install_pages(
         try:
             await has_started()
             if not isinstance(source, str):
-                _tell_the_record_of_deleted_users(hub, source)
+                _let_the_recorder_see_users(hub, source)
             _add_pages(hub, source)
         except Exception as error:
             effect = "the hub has no page /hub/va-guard; all else works"
@@ -37,11 +37,11 @@ def install_pages(
     task.add_done_callback(_tasks.discard)
 
 
-def _tell_the_record_of_deleted_users(hub: Any, source: Source) -> None:
+def _let_the_recorder_see_users(hub: Any, source: Source) -> None:
     source.recorder.existing_users = Users(hub.db).existing
-    has_news = source.parts.reports.ledger.has_news
-    event.listen(orm.User, "after_delete", lambda *_: has_news.set())
-    has_news.set()
+    has_changes = source.parts.reports.ledger.has_changes
+    event.listen(orm.User, "after_delete", lambda *_: has_changes.set())
+    has_changes.set()
 
 
 def _add_pages(hub: Any, source: Source | str) -> None:

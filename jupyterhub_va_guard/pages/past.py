@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from ..controller.ledger import clock
+from ..controller.ledger import wall_clock
 from ..rules import incidents
 from ..rules.incidents import Incident, Summary
 from ..rules.record import Dropped
@@ -46,7 +46,7 @@ class Past:
 
 def past(source: Source, covers: Covers, search: str) -> Past:
     """`search` is part of a user's name, in any case."""
-    ledger, today = source.parts.reports.ledger, clock()
+    ledger, today = source.parts.reports.ledger, wall_clock()
     since = today - timedelta(days=DAYS)
     found = incidents.since(ledger.everything, since)
     if any(each.lacks_names for each in found):

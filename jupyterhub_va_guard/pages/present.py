@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
-from ..controller.ledger import clock
-from ..controller.spawn_incidents import SpawnAccount
+from ..controller.ledger import wall_clock
+from ..controller.spawn_incidents import SpawnHistory
 from ..controller.status import Status
 from ..kube.tasks import now
 from ..rules import timings
@@ -31,7 +31,7 @@ class State(StrEnum):
     LOCKED_OUT = "locked-out"
     """A start would have to wait."""
     SHOWN_AS_RUNNING = "shown-as-running"
-    """By the hub, though the server's node is lost."""
+    """The hub shows the server as running, but its node is lost."""
     AT_RISK = "at-risk"
     """The volume is stuck, but the next start may get round that."""
 
@@ -54,15 +54,15 @@ class Trouble:
     decision: Decision | None = None
     may_pin: bool = False
     quote: str | None = None
-    """For a start. An attachment's own error is in the case."""
+    """The error that holds up a start. An attachment's own error is in `case`."""
 
 
 def troubles(source: Source, users: Users, covers: Covers) -> list[Trouble] | None:
     """None while the guard cannot see the cluster, since its cache may then be wrong."""
     parts = source.parts
-    if not (parts.feed.is_healthy and parts.controller.has_seen_all.is_set()):
+    if not (parts.feed.is_healthy and parts.controller.has_synced.is_set()):
         return None
-    found = list(_Search(source, covers).run())
+    found = list(_TroubleFinder(source, covers).run())
     failed = {each.user for each in found if each.user and each.state is State.FAILED}
     deleted = failed - users.existing(failed)
     found = [each for each in found if each.case or each.user not in deleted]
@@ -78,7 +78,7 @@ def troubles(source: Source, users: Users, covers: Covers) -> list[Trouble] | No
     ]
 
 
-class _Search:
+class _TroubleFinder:
     def __init__(self, source: Source, covers: Covers) -> None:
         self._spawns, self._covers = source.spawns, covers
         self._controller, self._cache = source.parts.controller, source.parts.cache
@@ -86,7 +86,7 @@ class _Search:
         self._only_observes = source.parts.mode is Mode.OBSERVE
         self._stuck: dict[ClaimKey, Status] = {}
         self._starting: set[tuple[str | None, str]] = set()
-        self._told: set[tuple[str | None, ClaimKey]] = set()
+        self._reported: set[tuple[str | None, ClaimKey]] = set()
 
     def run(self) -> Iterator[Trouble]:
         for status in self._controller.statuses():
@@ -95,41 +95,41 @@ class _Search:
                 other = self._stuck.setdefault((claim.namespace, claim.name), status)
                 if status.decision.needs_an_admin > other.decision.needs_an_admin:
                     self._stuck[claim.namespace, claim.name] = status
-        for account in self._spawns.under_way.values():
-            if account.is_waiting and self._covers(account.user, account.server):
-                yield from self._noted(self._waiting(account))
+        for spawn in self._spawns.under_way.values():
+            if spawn.is_waiting and self._covers(spawn.user, spawn.server):
+                yield from self._remember(self._waiting(spawn))
         for failure in self._spawns.recent_failures():
             is_starting_again = (failure.user, failure.server) in self._starting
             if not is_starting_again and self._covers(failure.user, failure.server):
-                yield from self._noted(self._failed(failure))
+                yield from self._remember(self._failed(failure))
         for key, status in self._stuck.items():
             yield from self._owners(key, status)
         yield from self._other_servers_on_lost_nodes()
 
-    def _noted(self, trouble: Trouble | None) -> Iterator[Trouble]:
+    def _remember(self, trouble: Trouble | None) -> Iterator[Trouble]:
         if trouble:
-            self._told.add((trouble.user, (trouble.namespace, trouble.claim)))
+            self._reported.add((trouble.user, (trouble.namespace, trouble.claim)))
             self._starting.add((trouble.user, trouble.server))
             yield trouble
 
-    def _waiting(self, account: SpawnAccount) -> Trouble | None:
-        user, server = account.user, account.server
-        for name in account.claim_names:
-            if status := self._stuck.get((account.namespace, name)):
+    def _waiting(self, spawn: SpawnHistory) -> Trouble | None:
+        user, server = spawn.user, spawn.server
+        for name in spawn.claim_names:
+            if status := self._stuck.get((spawn.namespace, name)):
                 return self._about(status, user, server, State.WAITING)
-        if not (account.is_troubled or account.blocked_seconds >= timings.SETTLE):
+        if not (spawn.is_troubled or spawn.blocked_seconds >= timings.SETTLE):
             return None
-        reason, case = account.waits_because or Reason.SETTLING, account.case
+        reason, case = spawn.waits_because or Reason.SETTLING, spawn.case
         trouble = Trouble(
             user,
             server,
             State.WAITING,
             reason,
-            clock(account.began),
-            account.namespace,
-            claim=case.volume.claim.name if case else next(iter(account.claim_names), None),
-            node=account.node,
-            quote=account.quote,
+            wall_clock(spawn.began),
+            spawn.namespace,
+            claim=case.volume.claim.name if case else next(iter(spawn.claim_names), None),
+            node=spawn.node,
+            quote=spawn.quote,
         )
         if reason in _IN_USE and case:
             return self._if_still_held(trouble, case.volume.name)
@@ -155,7 +155,8 @@ class _Search:
         if failure.cause == Reason.CLAIM_DELETED:
             claim = self._cache.claims.get((trouble.namespace, failure.claim or ""))
             return trouble if claim and claim.deleting else None
-        # What was in its way is no longer stuck. Of a failing attach or mount, nothing shows that.
+        # An attachment or old pod that was in the way is no longer stuck. Only a new start can show
+        # that about a failing attach or mount.
         is_over = failure.attachment_uid or failure.cause in _ABOUT_AN_OLD_POD
         return None if is_over else trouble
 
@@ -179,14 +180,16 @@ class _Search:
         if status.decision.is_fine:
             return
         for user, server in servers or [(status.user or claim.user, claim.server)]:
-            is_told = (user, key) in self._told and (not state or (user, server) in self._starting)
-            if not is_told and self._covers(user, server):
+            is_reported = (user, key) in self._reported and (
+                not state or (user, server) in self._starting
+            )
+            if not is_reported and self._covers(user, server):
                 yield self._about(status, user, server, state)
 
     def _about(self, status: Status, user: str | None, server: str, state: State | None) -> Trouble:
         case, decision = status.case, status.decision
         if not case.host.ready and not case.holders:  # Kubernetes' own timer runs
-            case = status.stamp(case, now())
+            case = status.with_durations(case, now())
         may_pin = False
         if self._only_observes:
             decision = if_permitted(decision, _NO_WRITES)
@@ -200,7 +203,7 @@ class _Search:
             server,
             state or (State.AT_RISK if may_pin or has_arrived else State.LOCKED_OUT),
             decision.reason,
-            incident.began if incident else clock(status.since),
+            incident.began if incident else wall_clock(status.since),
             claim.namespace,
             claim=claim.name,
             node=case.host.name,
@@ -211,13 +214,17 @@ class _Search:
         )
 
     def _other_servers_on_lost_nodes(self) -> Iterable[Trouble]:
-        """Those with no volume that can get stuck, such as a home on NFS."""
+        """Servers with no volume that can get stuck, such as those with a home on NFS."""
         names = {node.name for node in self._cache.nodes.items.values() if not node.ready}
         names |= {s.case.host.name for s in self._stuck.values() if not s.case.host.ready}
         for host in map(self._controller.hosts.get, names):
             for pod in self._cache.pods_on[host.name]:
-                is_told = any((pod.namespace, name) in self._stuck for name in pod.claims)
-                if pod.server is not None and not is_told and self._covers(pod.user, pod.server):
+                is_reported = any((pod.namespace, name) in self._stuck for name in pod.claims)
+                if (
+                    pod.server is not None
+                    and not is_reported
+                    and self._covers(pod.user, pod.server)
+                ):
                     yield Trouble(
                         pod.user,
                         pod.server,

@@ -15,7 +15,7 @@ Server = tuple[str, str]
 Covers = Callable[[str | None, str | None], bool]
 """Whether a reader may see what concerns this user and server."""
 
-_NAMES_A_QUERY = 500
+_NAMES_PER_QUERY = 500
 
 
 class Source(Protocol):
@@ -53,5 +53,5 @@ class Users:
     @staticmethod
     def _among(query: Any, names: Collection[str]) -> Iterator[Any]:
         listed = list(names)
-        for start in range(0, len(listed), _NAMES_A_QUERY):
-            yield from query.filter(orm.User.name.in_(listed[start : start + _NAMES_A_QUERY]))
+        for start in range(0, len(listed), _NAMES_PER_QUERY):
+            yield from query.filter(orm.User.name.in_(listed[start : start + _NAMES_PER_QUERY]))

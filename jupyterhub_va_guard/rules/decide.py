@@ -1,4 +1,4 @@
-"""Facts in, decision out: the table of docs/rules.md, row by row. No I/O and no clock."""
+"""Decides what to do about an attachment. It has the table of docs/rules.md, row by row."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from .drivers import (
 )
 from .facts import SHUTDOWN_TAINT, Case, Kubelet, Machine
 from .machines import why_it_cannot_write
-from .timings import REACTION, SETTLE
+from .timings import CLOUD_EVENT_DELAY, DETACH_NOT_FOUND, SETTLE
 
 NOT_IN_THE_WAY = Decision(
     Action.PROCEED, None, Reason.NOT_IN_THE_WAY, "the attachment blocks nothing"
@@ -59,7 +59,9 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
 
     if attachment.deleting:
         if why := _why_it_is_dead(case):
-            if settled and (case.attached_elsewhere_since or case.not_found_for >= REACTION):
+            if settled and (
+                case.attached_elsewhere_since or case.not_found_for >= DETACH_NOT_FOUND
+            ):
                 drop = Write.DROP_FINALIZER
                 return Decision(Action.DROP_FINALIZER, 1, Reason.DEAD_ATTACHMENT, why, drop)
             return _wait(1, Reason.SETTLING, f"{why}; the guard waits to see whether that lasts")
@@ -146,10 +148,10 @@ def _why_it_is_dead(case: Case) -> str | None:
 
 
 def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
-    """Row 6."""
+    """Row 6: a reason to wait, if the node cannot be trusted to report its mounts."""
     node = case.node
     if node is None:
-        if case.unchanged_for < REACTION and not case.holders:
+        if case.unchanged_for < CLOUD_EVENT_DELAY and not case.holders:
             return _wait(
                 6, Reason.SETTLING, "the node is deleted, and the cloud's Event may follow"
             )
@@ -206,7 +208,7 @@ def _wait(rule: int | None, reason: Reason, why: str) -> Decision:
 
 
 def if_nothing_changes(case: Case) -> Case:
-    """The case as it will be in the end, for a verdict to show. Never grounds for a write."""
+    """The case once every timer has run out. It is for display, and never grounds for a write."""
     host = case.host
     if host.ready and host.kubelet is Kubelet.UNKNOWN:
         host = replace(host, kubelet=Kubelet.LIVE)
@@ -214,7 +216,7 @@ def if_nothing_changes(case: Case) -> Case:
 
 
 def depends_on_the_lease(case: Case, policy: Policy) -> bool:
-    """Whether news of the kubelet could allow a write or forbid one, so its Lease is read."""
+    """Whether the kubelet's being live or silent could allow or forbid a write."""
     if not case.host.ready:
         proof = why_it_cannot_write(case.host, case.volume, case.attachment.created, policy)
         return bool(case.node and proof and proof.reason is not Reason.OUT_OF_SERVICE)

@@ -1,4 +1,4 @@
-"""The vocabulary of the rules: what they may be told, and what they answer."""
+"""The options that the rules take, and the decisions that they return."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -59,7 +59,7 @@ class Reason(StrEnum):
     FORCED = "forced"
     MANUAL = "manual"
     CHANGED = "changed"
-    # About a starting pod, and no attachment in its way
+    # The following reasons are about a starting pod, with no attachment in its way.
     STOPPING = "stopping"
     CLAIM_DELETED = "claim-deleted"
     UNSCHEDULABLE = "unschedulable"
@@ -136,7 +136,7 @@ class Decision:
 
     @property
     def in_use(self) -> bool:
-        """A pod has the volume on a healthy node, which is what volumes are for."""
+        """Whether a pod uses the volume on a healthy node, which is the normal state."""
         return self.reason in (Reason.HOLDER, Reason.SINGLE_POD)
 
     @property

@@ -95,7 +95,7 @@ class Driver:
     def is_share(self) -> bool:
         return self.detach.storage is Storage.NETWORK_FILESYSTEM
 
-    def goes_by(self, name: str) -> bool:
+    def is_named(self, name: str) -> bool:
         return self.name in (ANY, name) or (self.prefixed and name.endswith(f".{self.name}"))
 
 
@@ -339,4 +339,4 @@ def _row(volume: Volume) -> Driver | None:
 
 @lru_cache(maxsize=64)
 def _rows(driver: str) -> tuple[Driver, ...]:
-    return tuple(row for row in DRIVERS if row.goes_by(driver))
+    return tuple(row for row in DRIVERS if row.is_named(driver))

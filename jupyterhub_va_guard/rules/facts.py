@@ -24,7 +24,8 @@ def attachment_name_of(entry: str, node: str) -> str:
     return attachment_name(driver, handle, node)
 
 
-@lru_cache(maxsize=64)  # each of a node's volumes is asked about in turn
+# The result is cached, because the rules ask about each of a node's volumes in turn.
+@lru_cache(maxsize=64)
 def _by_attachment_name(entries: tuple[str, ...], node: str) -> dict[str, str]:
     return {attachment_name_of(entry, node): entry for entry in entries}
 
@@ -118,7 +119,7 @@ class Node:
     taints: frozenset[str] = frozenset()
     cordoned: bool = False
     provider: str | None = None
-    """How its providerID begins."""
+    """The scheme of its providerID, such as `aws`."""
     devices: frozenset[str] = frozenset()
     """The extended resources that it has, such as GPUs."""
     boot_id: str | None = None
@@ -145,7 +146,7 @@ class Node:
         return volume.handle is None or entry in self.volumes_in_use
 
     def without_routine_changes(self) -> "Node":
-        """Without what every start, stop and report of a healthy node changes."""
+        """A copy without the fields that every start, stop and report of a healthy node changes."""
         return replace(
             self,
             resource_version="",
@@ -176,11 +177,13 @@ class Pod:
     has_run: bool = True
     """The kubelet has reported that a container started or ended."""
     turned_down: bool = False
-    """By the scheduler, with no preemption under way."""
+    """The scheduler has found no node for it, and no preemption is under way."""
 
     @property
-    def may_land_any_moment(self) -> bool:
-        """A server that waits for a new node must not keep its own volume from leaving the old."""
+    def may_be_scheduled_soon(self) -> bool:
+        """False for a server that is waiting for a new node, so that its volume can leave the old
+        one.
+        """
         return self.node is None and not (self.turned_down and self.server is not None)
 
     @property
@@ -207,12 +210,15 @@ class Kubelet(Enum):
 
 
 class Evidence(Enum):
-    """Someone's word that a machine is off or gone."""
+    """A report from the cloud or from Karpenter that a machine is off or gone."""
 
     SHUTDOWN_SEEN = auto()
     """The cloud's shutdown taint came while the guard was watching."""
     SHUTDOWN_INFERRED = auto()
-    """It came unseen, and the order of the taints shows that the kubelet has not reported since."""
+    """The taint came while the guard was not watching.
+
+    The order of the taints shows that the kubelet has not reported since.
+    """
     CLOUD_DELETION = auto()
     KARPENTER = auto()
     """Karpenter's finalizer was taken off."""
@@ -220,7 +226,7 @@ class Evidence(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """All that is known of one node name: the Node that has it now, and what went before."""
+    """All that is known about one node name: the Node that has it now, and any earlier Node."""
 
     name: str
     node: Node | None
@@ -228,10 +234,10 @@ class Host:
     """Each driver's id for the node, from its CSINode."""
     kubelet: Kubelet = Kubelet.UNKNOWN
     evidence: frozenset[Evidence] = frozenset()
-    """Only what no sign of life has contradicted since it came."""
+    """Only the evidence that no later report or Lease renewal of the kubelet has contradicted."""
     last_seen: "Host | None" = None
-    """If the Node is gone: how it was at the end."""
-    went_unseen: bool = False
+    """If the Node is deleted, its last known state."""
+    deleted_in_watch_gap: bool = False
     """The Node went during a gap in the watch, so `last_seen` is from some time before the end."""
     cloud_deletions: tuple[CloudDeletion, ...] = ()
 
@@ -240,8 +246,10 @@ class Host:
         return bool(self.node and self.node.ready)
 
     @property
-    def may_go_soon(self) -> bool:
-        """Its Lease goes with its Node, so only now can the guard hear whether it is silent."""
+    def may_be_deleted_soon(self) -> bool:
+        """The Lease is deleted with the Node, so the guard must learn now whether the kubelet is
+        silent.
+        """
         node = self.node
         return bool(node and not node.unreachable and (node.deleting or not node.ready))
 
@@ -268,9 +276,9 @@ class Case:
     attachment: Attachment
     host: Host
     holders: tuple[Pod, ...] = ()
-    """Those on the attachment's node and, if that is Ready, unscheduled ones."""
+    """Pods that use the claim on the attachment's node. If that is Ready, unscheduled pods too."""
     holders_are_dead: bool = False
-    """Each is a user's server whose machine is shown to be off or gone."""
+    """Every holder is a user's server on a machine that is proven to be off or gone."""
     siblings: tuple[Attachment, ...] = ()
     """The volume's other attachments."""
     entry_removed: bool = False
@@ -309,12 +317,15 @@ class Case:
 
     @property
     def predates_node(self) -> bool:
-        """Both times are the API server's."""
+        """Whether the attachment is older than the Node.
+
+        Both times are on the API server's clock.
+        """
         return bool(self.node and self.attachment.created < self.node.created)
 
     @property
     def attached_elsewhere(self) -> bool:
-        """Or being attached there."""
+        """Whether the volume is attached, or being attached, to another node."""
         return any(not other.deleting for other in self.siblings)
 
     @property

@@ -1,4 +1,4 @@
-"""What successive sights of one node add up to. All times are the guard's own, and passed in."""
+"""Follows one node through its changes. All times are on the guard's clock, and are passed in."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -7,7 +7,7 @@ from enum import Enum, auto
 from math import inf
 
 from .facts import SHUTDOWN_TAINT, CloudDeletion, Evidence, Host, Kubelet, Node
-from .timings import LEASE_READ, SETTLE
+from .timings import LEASE_READ_INTERVAL, SETTLE
 
 _SHUTDOWN = frozenset({Evidence.SHUTDOWN_SEEN, Evidence.SHUTDOWN_INFERRED})
 
@@ -27,17 +27,17 @@ class NodeHistory:
         self._name = name
         self._node: Node | None = None
         self._last_seen: Host | None = None
-        self._went_unseen = False
+        self._deleted_in_watch_gap = False
         self._deletions: frozenset[CloudDeletion] = frozenset()
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._evidence: Mapping[Evidence, float] = {}
-        """When each piece came. A sign of life removes all that came before it."""
+        """When each piece of evidence came. A report or Lease renewal removes all earlier ones."""
         self._boot = _Boot.UNKNOWN
         self._lease: str | None = None
         self._lease_first_read = self._lease_last_asked = -inf
-        self.heard_after = -inf
+        self.lease_renewed_after = -inf
         """The kubelet is known to have renewed its Lease later than this."""
 
     def saw_node(self, node: Node, now: float, *, from_watch: bool) -> None:
@@ -45,13 +45,14 @@ class NodeHistory:
         before, self._node, self._last_seen = self._node, node, None
         if before is None or before.uid != node.uid:
             before = None
-            self._start_afresh()
+            self._reset()
             if not node.ready and any(event.node_uid == node.uid for event in self._deletions):
                 self._add(Evidence.CLOUD_DELETION, now)
         has_reported = before is None or _has_reported(before, node)
         if before and has_reported:
             self._evidence = {}
-            self._lease_first_read = max(self._lease_first_read, now)  # its silence is over
+            # The kubelet has reported, so its silence is timed again from now.
+            self._lease_first_read = max(self._lease_first_read, now)
         self._follow_boot(before, node, has_missed_reports=has_reported and not from_watch)
         if node.ready or SHUTDOWN_TAINT not in node.taints:
             self._evidence = {e: at for e, at in self._evidence.items() if e not in _SHUTDOWN}
@@ -65,17 +66,19 @@ class NodeHistory:
         if from_watch and before and before.held_by_karpenter and not node.held_by_karpenter:
             self._add(Evidence.KARPENTER, now)
 
-    def saw_it_go(self, node_ids: Mapping[str, str], now: float, *, from_watch: bool) -> None:
+    def saw_node_deleted(
+        self, node_ids: Mapping[str, str], now: float, *, from_watch: bool
+    ) -> None:
         if self._node is None:
             return
         if from_watch and self._node.held_by_karpenter:
             self._add(Evidence.KARPENTER, now)
         self._last_seen = self._host(self._node, node_ids, now)
-        self._node, self._went_unseen = None, not from_watch
+        self._node, self._deleted_in_watch_gap = None, not from_watch
         if not from_watch:
-            self.saw_gap()
+            self.saw_watch_gap()
 
-    def saw_gap(self) -> None:
+    def saw_watch_gap(self) -> None:
         """A machine that was only off may have started, and had a Node that is gone again."""
         if (last := self._last_seen) and last.node:
             bare = replace(last.node, taints=frozenset())
@@ -84,7 +87,8 @@ class NodeHistory:
     def saw_cloud_deletion(self, event: CloudDeletion, now: float) -> None:
         if event in self._deletions:
             return
-        self._deletions |= {event}  # the Event itself lasts only an hour
+        # The Event is kept here, because Kubernetes deletes it after an hour.
+        self._deletions |= {event}
         if self._node and self._node.uid == event.node_uid:
             self._add(Evidence.CLOUD_DELETION, now)
         elif (last := self._last_seen) and last.node and last.node.uid == event.node_uid:
@@ -92,10 +96,11 @@ class NodeHistory:
 
     def saw_lease(self, renewal: str, asked: float, answered: float) -> None:
         if asked < self._lease_last_asked:
-            return  # a slow answer, overtaken by a later read
+            # This answer was slow, and a later read has already been handled.
+            return
         if renewal != self._lease:
             if self._lease is not None:
-                heard = self.heard_after = self._lease_last_asked
+                heard = self.lease_renewed_after = self._lease_last_asked
                 self._evidence = {e: at for e, at in self._evidence.items() if at > heard}
             self._lease, self._lease_first_read = renewal, answered
         self._lease_last_asked = asked
@@ -104,12 +109,13 @@ class NodeHistory:
         """`node` may come from a fresh read, and so be ahead of what the watch has shown."""
         if node is None:
             if self._node:
-                return Host(self._name, None)  # how it ended is yet to be seen
+                # The watch has not yet shown the deletion, so nothing is known about it.
+                return Host(self._name, None)
             return Host(
                 self._name,
                 None,
                 last_seen=self._last_seen,
-                went_unseen=self._went_unseen,
+                deleted_in_watch_gap=self._deleted_in_watch_gap,
                 cloud_deletions=tuple(self._deletions),
             )
         if node is self._node:
@@ -120,11 +126,11 @@ class NodeHistory:
 
     def _host(self, node: Node, node_ids: Mapping[str, str], now: float) -> Host:
         kubelet = Kubelet.SILENT if node.unreachable else Kubelet.UNKNOWN
-        if now - self.heard_after <= SETTLE:
+        if now - self.lease_renewed_after <= SETTLE:
             kubelet = Kubelet.LIVE
         elif (
             self._lease_last_asked - self._lease_first_read >= SETTLE
-            and now - self._lease_last_asked <= 3 * LEASE_READ
+            and now - self._lease_last_asked <= 3 * LEASE_READ_INTERVAL
         ):
             kubelet = Kubelet.SILENT
         return Host(self._name, node, node_ids, kubelet, frozenset(self._evidence))

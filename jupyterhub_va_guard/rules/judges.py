@@ -1,4 +1,4 @@
-"""Who tells the controller what is safe: the rules, or an admin who has seen the evidence."""
+"""Tells the controller what is safe, by the rules or by an admin's confirmation."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,8 +8,10 @@ from .decide import NOT_IN_THE_WAY, decide, if_permitted, next_write
 from .decision import Action, Decision, Policy, Reason, Write
 from .facts import Case, Host, Pod, Volume
 
-_WORD = "an admin confirmed it"
-_REMOVE_SERVER = Decision(Action.REMOVE_SERVER, None, Reason.MANUAL, _WORD, Write.REMOVE_SERVER)
+_CONFIRMED = "an admin confirmed it"
+_REMOVE_SERVER = Decision(
+    Action.REMOVE_SERVER, None, Reason.MANUAL, _CONFIRMED, Write.REMOVE_SERVER
+)
 
 
 class Judge:
@@ -25,7 +27,7 @@ class Judge:
 
 
 class ManualOverride(Judge):
-    """`va-guard release`: the word covers the state that the admin was shown, and nothing else."""
+    """For `va-guard release`. The confirmation covers only the state that the admin was shown."""
 
     def __init__(self, shown: Iterable[Case], *, drop_finalizer: bool) -> None:
         self._shown = {case.attachment.uid: case for case in shown}
@@ -53,7 +55,7 @@ class ManualOverride(Judge):
             may_drop = self._drop_finalizer and attachment.attacher_finalizers
             if may_drop and is_stuck and not case.holders:
                 drop = Write.DROP_FINALIZER
-                return Decision(Action.DROP_FINALIZER, None, Reason.MANUAL, _WORD, drop)
+                return Decision(Action.DROP_FINALIZER, None, Reason.MANUAL, _CONFIRMED, drop)
             return Decision(
                 Action.WAIT, None, Reason.DETACHING, "the driver is detaching the volume"
             )
@@ -67,4 +69,4 @@ class ManualOverride(Judge):
             return replace(changed, proof="the node now lists the volume as in use")
         if case.attached_elsewhere and not shown.attached_elsewhere:
             return replace(changed, proof="another node now has the volume too")
-        return next_write(case, None, Reason.MANUAL, _WORD)
+        return next_write(case, None, Reason.MANUAL, _CONFIRMED)

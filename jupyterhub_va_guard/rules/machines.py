@@ -8,7 +8,7 @@ from .decision import Action, Decision, Policy, Reason, Write
 from .drivers import Storage, classify, fence_text
 from .facts import Evidence, Host, Kubelet, Pod, Volume
 
-# By the scheme of a Node's providerID.
+# These are schemes of a Node's providerID.
 OFF_MEANS_POWERED_OFF = frozenset({"openstack", "hcloud", "digitalocean"})
 """Elsewhere the shutdown taint also covers machines that are hibernated or suspended."""
 _CLOUD_SAYS_GONE = "the cloud says that the node's machine is gone"
@@ -33,7 +33,8 @@ def why_it_cannot_write(
             return Proof(5, Reason.NODE_DELETED, f"{_CLOUD_SAYS_GONE}; {fence}")
         return None
     if host.ready or last.node.created > since:
-        return None  # names recur, and what is known of a later Node says nothing of this one
+        # Node names are reused, and evidence about a later Node says nothing about this machine.
+        return None
     if last.node.out_of_service:
         return Proof(5, Reason.NODE_DELETED, "the node was out of service, and then deleted")
     if off := _why_it_is_off(last, fence):
@@ -69,7 +70,7 @@ def _why_it_is_off(host: Host, fence: str | None) -> str | None:
 
 def _why_it_is_gone(host: Host) -> str | None:
     last = host.last_seen or host
-    if host.went_unseen:
+    if host.deleted_in_watch_gap:
         return _CLOUD_SAYS_GONE if Evidence.CLOUD_DELETION in last.evidence else None
     if last.kubelet is not Kubelet.SILENT or (host.node and not host.node.deleting):
         return None

@@ -25,7 +25,7 @@ HARMLESS_WARNINGS = (
     "VolumePermissionChangeInProgress",
 )
 """Every other warning about a pod that has not started is an error, whatever its wording."""
-OF_THE_HOME = {
+HOME_ERRORS = {
     Reason.HOME_FULL: "No space left on device|Disk quota exceeded|database or disk is full",
     Reason.HOME_READ_ONLY: "Read-only file system",
 }
@@ -45,7 +45,7 @@ _ATTACHED_ELSEWHERE = re.compile(r"already (attached|being used)|in ?use|is atta
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """About a pod or a claim. It is repeated under one name, with both times on one clock."""
+    """An Event about a pod or a claim. `first` and `last` are both on its writer's clock."""
 
     name: str
     subject_uid: str
@@ -57,7 +57,7 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class PodStatus:
     """A pod's status, as far as it tells how its start is going."""
 
     uid: str
@@ -73,12 +73,15 @@ class Start:
     container_error: tuple[str, str] | None = None
     """The reason and the message of a container that the kubelet could not start."""
     last_output: str = ""
-    """Of containers that have crashed."""
+    """The last output of containers that have crashed."""
     claim_mounts: tuple[str, ...] = ()
 
     @property
     def turned_down(self) -> bool:
-        """The scheduler has judged the nodes. Until it does, its messages count none."""
+        """Whether the scheduler has judged the nodes and found none.
+
+        Its earlier messages count no nodes.
+        """
         return not self.preempting and bool(re.search(r"available: \d", self.unschedulable or ""))
 
     def can_never_fit(self, node: Node) -> bool:
@@ -123,13 +126,13 @@ class Obstacle:
         return is_attach and bool(_ATTACHED_ELSEWHERE.search(self.quote or ""))
 
     def is_like(self, other: "Obstacle") -> bool:
-        """The same, but for request ids, machines and whatever else has a digit in it."""
-        gists = (re.sub(r"[\w-]*\d[\w-]*", "", each.quote or "") for each in (self, other))
-        return self.reason is other.reason and len(set(gists)) == 1
+        """Whether the errors are equal apart from words with a digit, such as request ids."""
+        without_ids = (re.sub(r"[\w-]*\d[\w-]*", "", each.quote or "") for each in (self, other))
+        return self.reason is other.reason and len(set(without_ids)) == 1
 
 
 def obstacle(
-    start: Start,
+    start: PodStatus,
     attachments: Sequence[Attachment],
     volumes: Collection[str],
     events: Iterable[Event] | None,
@@ -142,8 +145,8 @@ def obstacle(
         words = start.unschedulable
         is_ours = words and _ABOUT_A_VOLUME.search(words)
         return Obstacle(Reason.UNSCHEDULABLE, words) if is_ours else None
-    if (of_the_home := _trouble_with_the_home(start)) or not start.pending:
-        return of_the_home
+    if (home_error := _trouble_with_the_home(start)) or not start.pending:
+        return home_error
     own = [event for event in events or () if event.subject_uid == start.uid]
     is_mounted = start.has_sandbox or any(e.reason in PAST_THE_MOUNT_EVENTS for e in own)
     if is_mounted or start.container_error:
@@ -180,7 +183,7 @@ def _latest_warning(warnings: Sequence[Event], volumes: Collection[str]) -> Obst
     return _recurring(reason, [event for event in warnings if reason_for(event) is reason])
 
 
-def _trouble_with_a_container(start: Start, events: Sequence[Event]) -> Obstacle | None:
+def _trouble_with_a_container(start: PodStatus, events: Sequence[Event]) -> Obstacle | None:
     if start.container_error is None:
         return None
     name, message = start.container_error
@@ -189,13 +192,13 @@ def _trouble_with_a_container(start: Start, events: Sequence[Event]) -> Obstacle
     return _recurring(reason, [e for e in events if e.message and e.reason not in others], message)
 
 
-def _trouble_with_the_home(start: Start) -> Obstacle | None:
+def _trouble_with_the_home(start: PodStatus) -> Obstacle | None:
     folders = tuple(f"{mount.rstrip('/')}/" for mount in start.claim_mounts)
     for line in reversed(start.last_output.splitlines()):
         without_the_program = re.sub(r"^/\S+: (?=.*: )", "", line)
         paths = re.findall(r"(?<![\w.:/])/[^\s'\":]+", without_the_program)
         may_be_the_home = not paths or any(f"{path}/".startswith(folders) for path in paths)
-        for reason, words in OF_THE_HOME.items():
+        for reason, words in HOME_ERRORS.items():
             if may_be_the_home and re.search(words, line, re.IGNORECASE):
                 return Obstacle(reason, line)
     return None
@@ -214,11 +217,12 @@ def node_named_in(error: str, aliases: Mapping[str, str], own_node: str) -> str 
     named = {
         node
         for alias, node in aliases.items()
-        if alias in words or (not re.fullmatch(r"[\w.-]+", alias) and _stands_in(alias, error))
+        if alias in words
+        or (not re.fullmatch(r"[\w.-]+", alias) and _occurs_as_a_word(alias, error))
     }
     others = named - {own_node}
     return others.pop() if len(others) == 1 else None
 
 
-def _stands_in(alias: str, text: str) -> bool:
+def _occurs_as_a_word(alias: str, text: str) -> bool:
     return alias in text and bool(re.search(rf"(?<![\w-]){re.escape(alias)}(?![\w-])", text))

@@ -17,11 +17,12 @@ def unfenced(volumes: Iterable[Volume], policy: Policy) -> list[Volume]:
 
 
 def may_be_forced(
-    pod: Pod, volumes: Iterable[Volume], host: Host, policy: Policy, *, kubelet_was_heard: bool
+    pod: Pod, volumes: Iterable[Volume], host: Host, policy: Policy, *, lease_was_renewed: bool
 ) -> bool:
-    """While its object stays, its user can have no second pod.
+    """Whether the pod may be force-deleted. While it stays in the API, its user can have no second
+    pod.
 
-    `kubelet_was_heard` is since the pod was asked to end.
+    `lease_was_renewed` says that the kubelet renewed its Lease after the pod was asked to end.
     """
     at_risk = [
         volume
@@ -34,7 +35,7 @@ def may_be_forced(
     if not pod.running and host.node:
         at_risk = [volume for volume in at_risk if host.node.may_have_mounted(volume)]
     has_ended_on_a_ready_node = pod.has_run and not pod.running and host.ready
-    return not at_risk or kubelet_was_heard or has_ended_on_a_ready_node
+    return not at_risk or lease_was_renewed or has_ended_on_a_ready_node
 
 
 def what_kubernetes_does(pod: Pod) -> str:

@@ -32,7 +32,7 @@ c.JupyterHub.load_roles += [
 ]
 """
 """Config for the users `admin` and `teacher`, whose role covers the group `class` alone."""
-_PASSING_TASKS = ("GuardedSpawn.", "Seams.", "KubeSpawner.")
+_PASSING_TASKS = ("GuardedSpawn.", "SpawnerOverrides.", "KubeSpawner.")
 
 
 class Spawn:

@@ -6,8 +6,8 @@ from testbed.runs.twin.witness import PodWitness
 # What the guard does after a minute is the same after ten seconds.
 IMPATIENT = f"""{SPAWNER}
 from jupyterhub_va_guard.rules import timings
-timings.FAILING_ELSEWHERE = 10
-timings.SLOW = timings.MOVE = 5
+timings.FAILING_WHEN_UNPINNED = 10
+timings.SLOW_STEP = timings.MOVE = 5
 c.Spawner.consecutive_failure_limit = 0
 """
 

@@ -218,7 +218,9 @@ async def test_hub_promises_no_move_in_a_namespace_that_the_sweep_does_not_cover
 
 
 async def test_profiles_namespace_costs_no_list_of_volumes_and_is_let_go(bed, own_hub):
-    hub = await own_hub(SPAWNER + "from jupyterhub_va_guard.rules import timings\ntimings.IDLE = 4")
+    hub = await own_hub(
+        SPAWNER + "from jupyterhub_va_guard.rules import timings\ntimings.IDLE_NAMESPACE = 4"
+    )
     await hub.until_watching()
 
     async def watches():

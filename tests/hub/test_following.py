@@ -14,8 +14,8 @@ NO_SLOT = "rpc error: code = Internal desc = no free slot"
 # What the guard does after a minute is the same after ten seconds.
 IMPATIENT = """
 from jupyterhub_va_guard.rules import timings
-timings.FAILING_ELSEWHERE = timings.PIN_RETRY = 10
-timings.SLOW = 5
+timings.FAILING_WHEN_UNPINNED = timings.PIN_RETRY = 10
+timings.SLOW_STEP = 5
 """
 
 

@@ -112,14 +112,14 @@ def with_bug(owner, name):
 
 with_bug(placing, "decide")
 with_bug(placement, "deepcopy")
-with_bug(parse, "start")
+with_bug(parse, "pod_status")
 """
 
 
 async def test_bug_in_the_guard_gives_a_plain_spawn(bed):
     hub = await bed.start_hub(SPAWNER + BUGS)
 
-    for function in ("decide", "deepcopy", "start"):
+    for function in ("decide", "deepcopy", "pod_status"):
         student = await bed.student(hub)
         await s.open_in_viewer_on_full_node(student)
         (hub.folder / function).touch()

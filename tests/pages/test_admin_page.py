@@ -221,7 +221,7 @@ async def test_json_goes_by_scopes_agrees_with_history_and_asks_kubernetes_nothi
 
 async def test_page_says_what_the_guard_lacks_and_nothing_from_a_stale_cache(bed, own_hub):
     config = SPAWNER + SCHOOL + 'c.VAGuard.mode = "pin"\n'
-    config += "from jupyterhub_va_guard.rules import timings\ntimings.RESYNC = 5"
+    config += "from jupyterhub_va_guard.rules import timings\ntimings.RESYNC_INTERVAL = 5"
     hub = await own_hub(config, rights="observe")
     student, sharer = await roommates(bed, hub, {"ada": EBS, "bob": NFS})
     await s.node_cut_off(student)

@@ -180,7 +180,7 @@ def test_proof_says_what_this_driver_does(driver, clause):
 def test_no_row_is_hidden_by_an_earlier_one():
     for position, row in enumerate(drivers.DRIVERS):
         earlier = drivers.DRIVERS[:position]
-        assert not [other for other in earlier if other.goes_by(row.name) and not other.when], row
+        assert not [other for other in earlier if other.is_named(row.name) and not other.when], row
 
 
 def test_table_in_the_docs_is_the_one_in_the_code():

@@ -98,5 +98,5 @@ def unschedulable(message="0/2 nodes are available: 1 Insufficient cpu.", reason
     ],
 )
 def test_verdict_on_a_pinned_pod(status, expected):
-    start = parse.start({"metadata": {"uid": "u"}, "spec": {}, "status": status})
+    start = parse.pod_status({"metadata": {"uid": "u"}, "spec": {}, "status": status})
     assert (start.lost or start.turned_down) is expected

@@ -9,7 +9,7 @@ from cases import SERVER
 from virtual import World, in_virtual_time
 
 from jupyterhub_va_guard.controller import spawn_incidents, volume_incidents
-from jupyterhub_va_guard.controller.spawn_incidents import SpawnAccount, SpawnIncidents
+from jupyterhub_va_guard.controller.spawn_incidents import SpawnHistory, SpawnIncidents
 from jupyterhub_va_guard.kube.tasks import now
 from jupyterhub_va_guard.rules import record
 from jupyterhub_va_guard.rules.decision import Reason
@@ -24,12 +24,12 @@ def world(monkeypatch):
         return midnight + timedelta(seconds=now() if moment is None else moment)
 
     for module in (spawn_incidents, volume_incidents):
-        monkeypatch.setattr(module, "clock", clock)
+        monkeypatch.setattr(module, "wall_clock", clock)
     return World()
 
 
 def begin_spawn():
-    return SpawnAccount("user-0", now(), "", "jhub", "new-pod", ["claim-0"])
+    return SpawnHistory("user-0", now(), "", "jhub", "new-pod", ["claim-0"])
 
 
 def put_pod_on(world, node):

@@ -15,21 +15,21 @@ from jupyterhub_va_guard.rules.spawn.state import (
     Attempt,
     Cause,
     Create,
-    Held,
+    FailedPlacement,
+    HeldVolume,
     Phase,
-    Setback,
     Snapshot,
     State,
     Wait,
 )
 from jupyterhub_va_guard.rules.spawn.step import step
-from jupyterhub_va_guard.rules.starts import Obstacle, Start
+from jupyterhub_va_guard.rules.starts import Obstacle, PodStatus
 from testbed.hub.process import ROOT
 
 
 def held(*driver, **how):
     facts = case(*driver, **how)
-    return Held(facts, decide(facts, Policy()))
+    return HeldVolume(facts, decide(facts, Policy()))
 
 
 def error(reason, seconds, quote="device not found"):
@@ -47,18 +47,18 @@ def with_pod(node=None, pin=None, pods=1, down_since=float("inf"), **more):
     return State("ada", phase=phase, pods=pods, attempt=attempt, **more)
 
 
-NEW, ON_A, ON_B = State("ada"), Start("pod", "a"), Start("pod", "b")
+NEW, ON_A, ON_B = State("ada"), PodStatus("pod", "a"), PodStatus("pod", "b")
 STUCK, LEAVING, DOWN = held(), held(unchanged_for=0), held(ready=False)
 CORDONED = held(of_node={"cordoned": True})
 ARRIVED = held(node="b", unchanged_for=0)
 NOT_ATTACHED = {"node": "b", "of_attachment": {"attached": False, "attach_error": "x"}}
-NO_ROOM = Start("pod", None, unschedulable="0/2 nodes are available: 1 Insufficient cpu.")
+NO_ROOM = PodStatus("pod", None, unschedulable="0/2 nodes are available: 1 Insufficient cpu.")
 NO_GPU = replace(NO_ROOM, unschedulable="0/2 nodes are available: 1 Insufficient nvidia.com/gpu.")
 IN_PASSING = replace(NO_ROOM, unschedulable="0/2 nodes are available: pod is not owner.")
-DELETED = Start("pod", None, lost=True, deleted=True)
+DELETED = PodStatus("pod", None, lost=True, deleted=True)
 MOUNT_FAILS, MOUNT_FAILS_LONG = (error(Reason.MOUNT_FAILING, seconds) for seconds in (8, 63))
 IN_USE = error(Reason.ATTACH_FAILING, 7, "vol-1 is already attached to an instance")
-FAILED_ON_A = (Setback("a", 90, MOUNT_FAILS),)
+FAILED_ON_A = (FailedPlacement("a", 90, MOUNT_FAILS),)
 OLD_POD = Cause(Reason.STOPPING, for_users.STOPPING, is_blocked=True)
 
 # What is expected: the node of a pin, a set of nodes to avoid, a row's number, or "wait".
@@ -76,12 +76,12 @@ TABLE = {
     ),
     "the claim stays": (NEW, seen(claim_is_being_deleted=True), 2),
     "a failed attach whose detach could reach any node": (
-        replace(NEW, cleared_at=99, left_behind=frozenset(["uid-b"])),
+        replace(NEW, cleared_at=99, leftover_attachments=frozenset(["uid-b"])),
         seen(held(SCALEWAY, **NOT_ATTACHED)),
         "wait",
     ),
     "healthy": (NEW, seen(), set()),
-    "blind": (NEW, seen(can_see=False), set()),
+    "blind": (NEW, seen(cache_is_current=False), set()),
     "about to leave": (NEW, seen(LEAVING), "a"),
     "about to leave, could preempt": (NEW, seen(LEAVING, could_preempt_on={"a"}), set()),
     "stuck, could preempt": (NEW, seen(STUCK, could_preempt_on={"a"}), "a"),
@@ -89,7 +89,11 @@ TABLE = {
     "about to be released": (NEW, seen(replace(LEAVING, is_about_to_be_released=True)), {"a"}),
     "a sick node": (NEW, seen(LEAVING, sick_nodes=frozenset("a")), {"a"}),
     "stuck on a sick node": (NEW, seen(STUCK, sick_nodes=frozenset("a")), "a"),
-    "fits nowhere else": (replace(NEW, setbacks=FAILED_ON_A, may_avoid=False), seen(), set()),
+    "fits nowhere else": (
+        replace(NEW, failed_placements=FAILED_ON_A, may_avoid=False),
+        seen(),
+        set(),
+    ),
     "the last pod": (replace(NEW, pods=3), seen(STUCK), set()),
     "observing": (replace(NEW, only_observes=True), seen(STUCK), set()),
     "claim deleted meanwhile": (with_pod(), seen(claim_is_being_deleted=True), 5),
@@ -103,7 +107,7 @@ TABLE = {
     "no room": (with_pod(pin="a"), seen(LEAVING, pod=NO_ROOM), 7),
     "no room, stuck": (with_pod(pin="a"), seen(STUCK, pod=NO_ROOM), "wait"),
     "no room, stuck, little time": (with_pod(pin="a"), seen(STUCK, pod=NO_ROOM, time_left=29), 7),
-    "no room, blind": (with_pod(pin="a"), seen(pod=NO_ROOM, can_see=False), 7),
+    "no room, blind": (with_pod(pin="a"), seen(pod=NO_ROOM, cache_is_current=False), 7),
     "no GPU, stuck": (with_pod(pin="a"), seen(STUCK, pod=NO_GPU), 7),
     "said in passing": (with_pod(pin="a"), seen(LEAVING, pod=IN_PASSING), "wait"),
     "down for a moment": (with_pod("a", "a"), seen(DOWN, pod=ON_A, host=DOWN.case.host), "wait"),
@@ -161,7 +165,7 @@ TABLE = {
         "wait",
     ),
     "failing everywhere": (
-        with_pod("b", setbacks=FAILED_ON_A),
+        with_pod("b", failed_placements=FAILED_ON_A),
         seen(ARRIVED, pod=ON_B, obstacle=MOUNT_FAILS_LONG),
         "wait",
     ),
@@ -174,7 +178,11 @@ TABLE = {
     ),
     "held past the option": (with_pod("b"), seen(CORDONED, pod=ON_B, timeout=90), 12),
     "out of time for another reason": (with_pod(), seen(pod=NO_ROOM, time_left=0), "wait"),
-    "out of time, and blind": (with_pod("b"), seen(pod=ON_B, time_left=0, can_see=False), "wait"),
+    "out of time, and blind": (
+        with_pod("b"),
+        seen(pod=ON_B, time_left=0, cache_is_current=False),
+        "wait",
+    ),
 }
 
 
@@ -194,7 +202,7 @@ def test_attach_error_is_kept_until_kubernetes_has_noticed_the_attach(is_noticed
     attached = held(node="b", known_to_controller=is_noticed)
     snapshot = seen(attached, pod=ON_B, obstacle=Obstacle(Reason.MOUNTING), time_left=0)
 
-    _, action = step(with_pod("b", kept_error=kept), snapshot)
+    _, action = step(with_pod("b", last_error=kept), snapshot)
 
     assert action.cause.reason == reason
 

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from cases import ATTACHED_AT, attachment
 
-from jupyterhub_va_guard.rules.starts import Event, Start, node_named_in, obstacle
+from jupyterhub_va_guard.rules.starts import Event, PodStatus, node_named_in, obstacle
 
-BOUND, ATTACHED = Start("pod", "a"), [attachment()]
+BOUND, ATTACHED = PodStatus("pod", "a"), [attachment()]
 MOUNT = 'MountVolume.MountDevice failed for volume "pv-1" : rpc error: code = '
 BROKEN, SLOW = MOUNT + "Internal desc = device not found", MOUNT + "DeadlineExceeded desc = late"
 BUSY = MOUNT + "Aborted desc = an operation is in progress"
@@ -24,7 +24,7 @@ def attaching(error=None):
 
 
 def crashed(output):
-    return Start("pod", "a", pending=False, last_output=output, claim_mounts=("/home/jovyan",))
+    return PodStatus("pod", "a", pending=False, last_output=output, claim_mounts=("/home/jovyan",))
 
 
 TABLE = {
@@ -50,7 +50,7 @@ TABLE = {
         None,
     ),
     "over by the status": (
-        Start("pod", "a", has_sandbox=True),
+        PodStatus("pod", "a", has_sandbox=True),
         ATTACHED,
         [event(BROKEN, 0, 99)],
         None,
@@ -81,7 +81,7 @@ TABLE = {
         ("attach-failing", 0),
     ),
     "a subPath, after the sandbox": (
-        Start(
+        PodStatus(
             "pod", "a", has_sandbox=True, container_error=("CreateContainerConfigError", "subPath")
         ),
         ATTACHED,
@@ -130,18 +130,25 @@ TABLE = {
     "attach fails": (BOUND, attaching("code = Internal desc = x"), [], ("attach-failing", 0)),
     "attach is slow": (BOUND, attaching("code = DeadlineExceeded desc"), [], ("attaching", 0)),
     "bad image": (
-        Start("pod", "a", container_error=("ErrImagePull", "no")),
+        PodStatus("pod", "a", container_error=("ErrImagePull", "no")),
         ATTACHED,
         [],
         ("pull-failing", 0),
     ),
     "wrong zone": (
-        Start("pod", None, unschedulable="1 node(s) didn't match PersistentVolume's node affinity"),
+        PodStatus(
+            "pod", None, unschedulable="1 node(s) didn't match PersistentVolume's node affinity"
+        ),
         [],
         [],
         ("unschedulable", 0),
     ),
-    "no room": (Start("pod", None, unschedulable="1 Insufficient ephemeral-storage"), [], [], None),
+    "no room": (
+        PodStatus("pod", None, unschedulable="1 Insufficient ephemeral-storage"),
+        [],
+        [],
+        None,
+    ),
 }
 
 

@@ -68,7 +68,7 @@ def _running(guard: Guard) -> Finding:
     if not guard.sees_the_cluster:
         text += " It cannot read the cluster now, so it repairs nothing."
         return Finding("problem", "guard", text, "Search its log for `va-guard:` to see why.")
-    if guard.silent_for.total_seconds() > 1.5 * timings.HEARTBEAT:
+    if guard.silent_for.total_seconds() > 1.5 * timings.OWN_LEASE_RENEWAL:
         text += f" It has not renewed its Lease for {age(guard.silent_for)}."
         return Finding("note", "guard", text, "It may have just stopped. Check again in a minute.")
     return Finding("ok", "guard", text)

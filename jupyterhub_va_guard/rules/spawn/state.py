@@ -8,24 +8,24 @@ from ..decision import Decision, Policy, Reason
 from ..facts import Attachment, Case, Host, Volume
 from ..for_users import Notice
 from ..placement import Placement
-from ..starts import Obstacle, Start
+from ..starts import Obstacle, PodStatus
 
 MOST_PODS = 4
 """The last one is as plain KubeSpawner would make it, and is never withdrawn."""
-_OF_A_NODE = (Reason.ATTACH_FAILING, Reason.MOUNT_FAILING, Reason.CONTAINER_FAILING)
+_FAULTS_OF_A_NODE = (Reason.ATTACH_FAILING, Reason.MOUNT_FAILING, Reason.CONTAINER_FAILING)
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class HeldVolume:
     """An attachment of one of the pod's volumes."""
 
     case: Case
-    """Without this spawn's own pod among the holders."""
+    """The holders in this case leave out the spawn's own pod."""
     decision: Decision
     """What happens to it if the pod does not come to its node."""
     is_about_to_be_released: bool = False
     had_failed_pin: bool = False
-    """In an earlier spawn."""
+    """An earlier spawn's pod failed on this attachment's node."""
 
     @property
     def attachment(self) -> Attachment:
@@ -33,19 +33,19 @@ class Held:
 
     @property
     def is_stuck(self) -> bool:
-        """As against about to leave."""
+        """False if the volume is about to leave the node by itself."""
         is_kept = self.decision.in_use and not all(pod.deleting for pod in self.case.holders)
         return is_kept or self.decision.needs_an_admin
 
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Why a spawn waits for a volume's sake."""
+    """Why a spawn is waiting for a volume."""
 
     reason: Reason
     notice: Notice
     is_blocked: bool = False
-    """By another node or pod, and not merely slow."""
+    """Another node or pod has the volume. False if a step is only slow."""
     obstacle: Obstacle | None = None
 
 
@@ -53,24 +53,24 @@ class Cause:
 class Snapshot:
     age: float
     time_left: float
-    pod: Start | None = None
+    pod: PodStatus | None = None
     """None until KubeSpawner's watch shows the present pod."""
     obstacle: Obstacle | None = None
     has_old_pod: bool = False
     old_pod_stays: Cause | None = None
     timeout: float | None = None
-    """The option of that name."""
+    """The value of `VAGuard.timeout`."""
 
-    can_see: bool = True
-    """The cache is current. If it is not, all that follows is empty."""
-    hears_events: bool = True
+    cache_is_current: bool = True
+    """If this is False, the fields below are empty."""
+    events_are_current: bool = True
     policy: Policy = Policy()  # noqa: RUF009 (it is frozen)
     claim_is_being_deleted: bool = False
     volumes: tuple[Volume, ...] = ()
-    held: tuple[Held, ...] = ()
-    """On any node, the pod's own too."""
+    held: tuple[HeldVolume, ...] = ()
+    """The attachments of the pod's volumes on any node, including the pod's own node."""
     host: Host | None = None
-    """Of the node that the pod has, or had."""
+    """The node that the pod has, or had."""
     was_just_freed: bool = False
     """An attachment went so recently that Kubernetes may not have noticed."""
     named_node: str | None = None
@@ -80,7 +80,7 @@ class Snapshot:
     sick_nodes: frozenset[str] = frozenset()
     could_preempt_on: frozenset[str] = frozenset()
 
-    def held_on(self, node: str | None) -> list[Held]:
+    def held_on(self, node: str | None) -> list[HeldVolume]:
         return [each for each in self.held if each.attachment.node == node]
 
 
@@ -92,7 +92,7 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class FailedPlacement:
     """A node that one of this spawn's pods was withdrawn from."""
 
     node: str
@@ -130,8 +130,8 @@ class Attempt:
 @dataclass(frozen=True, slots=True)
 class State:
     user: str
-    may_steer: bool = True
-    """Not if the admin has chosen the node, or admission has refused an affinity."""
+    may_place: bool = True
+    """False if the admin has chosen the node, or an admission webhook has refused an affinity."""
     only_observes: bool = False
     phase: Phase = Phase.CLEARING
     pods: int = 0
@@ -140,25 +140,25 @@ class State:
     cleared_at: float = -inf
     """When an old pod was last in the way."""
 
-    setbacks: tuple[Setback, ...] = ()
+    failed_placements: tuple[FailedPlacement, ...] = ()
     may_avoid: bool = True
     next_pin: str | None = None
-    left_behind: frozenset[str] = frozenset()
+    leftover_attachments: frozenset[str] = frozenset()
     """The UIDs of the attachments that were made for pods which it has withdrawn."""
     has_replaced_a_deleted_pod: bool = False
 
-    kept_error: Cause | None = None
+    last_error: Cause | None = None
     waited_for: frozenset[str] = frozenset()
     """Volumes that another node had."""
-    has_spoken: bool = False
+    has_shown_a_notice: bool = False
 
     @property
     def may_withdraw(self) -> bool:
         return not self.only_observes and self.pods < MOST_PODS
 
     @property
-    def may_steer_the_next_pod(self) -> bool:
-        return self.may_steer and self.pods + 1 < MOST_PODS
+    def may_place_the_next_pod(self) -> bool:
+        return self.may_place and self.pods + 1 < MOST_PODS
 
     @property
     def awaits_the_scheduler(self) -> bool:
@@ -166,19 +166,22 @@ class State:
 
     @property
     def nodes_at_fault(self) -> set[str]:
-        """If the server starts after all. A disk that another machine had is no node's fault."""
+        """The nodes to blame if the server starts elsewhere.
+
+        A disk that another machine had is no node's fault.
+        """
         return {
             each.node
-            for each in self.setbacks
-            if each.obstacle.reason in _OF_A_NODE
+            for each in self.failed_placements
+            if each.obstacle.reason in _FAULTS_OF_A_NODE
             and each.obstacle.is_about_a_volume
             and not each.pointed_elsewhere
         }
 
-    def unsteered(self, *, for_good: bool) -> "State":
+    def without_placement(self, *, for_good: bool) -> "State":
         """The present pod was created as KubeSpawner made it, after all."""
         attempt = replace(self.attempt, placement=Placement(), pin_notice=None)
-        return replace(self, attempt=attempt, may_steer=self.may_steer and not for_good)
+        return replace(self, attempt=attempt, may_place=self.may_place and not for_good)
 
     def out_of_pods(self) -> "State":
         return replace(self, pods=MOST_PODS)
@@ -188,7 +191,7 @@ class State:
 class Create:
     placement: Placement
     pinned_to: tuple[Case, ...] = ()
-    """In mode observe: those that it would have been pinned to."""
+    """The attachments on the pin's node. In mode observe, no pin is made."""
     decision: Decision | None = None
 
 
@@ -199,17 +202,17 @@ class Withdraw:
     why: str
     notice: Notice | None = None
     is_a_move: bool = False
-    """Away from a node that plain KubeSpawner would have kept."""
+    """The pod leaves a node on which plain KubeSpawner would have kept it."""
     failed_with: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
     notice: Notice | None = None
-    """For the page, now."""
+    """What the spawn page should show now."""
     cause: Cause | None = None
-    """If the spawn is held for a volume's sake."""
-    in_the_way: tuple[Held, ...] = ()
+    """None unless the spawn is waiting for a volume."""
+    in_the_way: tuple[HeldVolume, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,7 +221,7 @@ class Fail:
     cause: Cause
     text: str
     is_early: bool
-    """Before the hub's own timeout."""
+    """The failure comes before the hub's own timeout."""
 
 
 Action = Create | Withdraw | Wait | Fail

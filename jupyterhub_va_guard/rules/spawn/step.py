@@ -1,4 +1,4 @@
-"""State and snapshot in, state and action out. No I/O and no clock.
+"""One step of a spawn: from a state and a snapshot to the next state and an action.
 
 The numbers are the rows of "A spawn" in docs/rules.md. The first row that matches wins.
 """
@@ -13,7 +13,7 @@ from ..drivers import detaches_named_node_only
 from ..starts import Obstacle
 from .placing import create
 from .state import Action, Cause, Fail, Phase, Snapshot, State, Wait
-from .waiting import explain, last_word
+from .waiting import cause_of_failure, explain
 from .withdrawing import withdrawal
 
 _CLAIM_DELETED = Cause(Reason.CLAIM_DELETED, for_users.CLAIM_DELETED)
@@ -22,7 +22,7 @@ _CLAIM_DELETED = Cause(Reason.CLAIM_DELETED, for_users.CLAIM_DELETED)
 def step(state: State, seen: Snapshot) -> tuple[State, Action]:
     if state.phase is Phase.CLEARING:
         return _clear(state, seen)
-    state = _take_in(state, seen)
+    state = _observe(state, seen)
     obstacle = state.attempt.obstacle
     cannot_use_it = state.phase is Phase.SCHEDULING or (obstacle and obstacle.is_error)
     if seen.claim_is_being_deleted and cannot_use_it and not state.only_observes:
@@ -32,8 +32,8 @@ def step(state: State, seen: Snapshot) -> tuple[State, Action]:
     return _wait_or_fail(*explain(state, seen), seen)
 
 
-def is_grave(wait: Wait, confirmed: Collection[Reason]) -> bool:
-    """News that sends someone off to act, and that has yet to be held against a fresh read."""
+def needs_confirmation(wait: Wait, confirmed: Collection[Reason]) -> bool:
+    """Whether the wait reports a stuck volume that no fresh read has confirmed yet."""
     is_new = wait.cause is not None and wait.cause.reason not in confirmed
     return is_new and any(each.is_stuck for each in wait.in_the_way)
 
@@ -43,15 +43,17 @@ def _clear(state: State, seen: Snapshot) -> tuple[State, Action]:
         return create(state, seen)
     if seen.has_old_pod:  # row 1
         cause = seen.old_pod_stays
-        state = replace(state, cleared_at=seen.age, has_spoken=state.has_spoken or bool(cause))
+        state = replace(
+            state, cleared_at=seen.age, has_shown_a_notice=state.has_shown_a_notice or bool(cause)
+        )
         return _wait_or_fail(state, Wait(cause.notice, cause) if cause else Wait(), seen)
     since_cleared = seen.age - state.cleared_at
     if seen.claim_is_being_deleted:  # row 2
-        if since_cleared < timings.REACTION:
+        if since_cleared < timings.CLAIM_REMOVAL:
             return state, Wait()
         return state, Fail(2, _CLAIM_DELETED, _CLAIM_DELETED.notice.cause, is_early=True)
     if since_cleared < timings.MOVE and any(  # row 3
-        each.attachment.uid in state.left_behind
+        each.attachment.uid in state.leftover_attachments
         and not each.attachment.attached
         and not detaches_named_node_only(each.case.volume)
         for each in seen.held
@@ -64,13 +66,13 @@ def _wait_or_fail(state: State, wait: Wait, seen: Snapshot) -> tuple[State, Acti
     is_blocked = wait.cause and wait.cause.is_blocked
     is_held_too_long = is_blocked and seen.timeout is not None and seen.age >= seen.timeout
     is_over = (is_held_too_long or seen.time_left <= 0) and not state.only_observes
-    if is_over and (cause := last_word(state, wait)):  # row 12
+    if is_over and (cause := cause_of_failure(state, wait)):  # row 12
         return state, Fail(12, cause, cause.notice.if_it_fails, is_early=seen.time_left > 0)
     return state, wait  # row 13
 
 
-def _take_in(state: State, seen: Snapshot) -> State:
-    """Moves the phase on, and keeps the clocks of the present pod."""
+def _observe(state: State, seen: Snapshot) -> State:
+    """Updates the phase, and the timers of the present pod."""
     before, pod, age = state.attempt, seen.pod, seen.age
     node = (pod and pod.node) or before.node
     phase = Phase.STARTING if node else Phase.SCHEDULING
@@ -81,7 +83,8 @@ def _take_in(state: State, seen: Snapshot) -> State:
     is_elsewhere = any(each.attachment.attached for each in seen.held if each.attachment not in own)
     is_attach_error = obstacle and obstacle.reason is Reason.ATTACH_FAILING
     if obstacle and is_attach_error and is_elsewhere and not (before.placement.pin or arrived):
-        obstacle = replace(obstacle, first=None)  # no wonder, while another node has the volume
+        # An attach is expected to fail while another node has the volume, so that is not timed.
+        obstacle = replace(obstacle, first=None)
     # A mount is timed from the volume's arrival, however long that took.
     stage = (obstacle and obstacle.reason, arrived)
     is_same_stage = stage == (before.obstacle and before.obstacle.reason, before.volumes_arrived)
@@ -99,7 +102,7 @@ def _take_in(state: State, seen: Snapshot) -> State:
         recurred_at=age if has_recurred else before.recurred_at,
         volumes_arrived=arrived,
         node_down_since=min(before.node_down_since, age) if is_down else inf,
-        unwatched_since=inf if seen.hears_events else min(before.unwatched_since, age),
+        unwatched_since=inf if seen.events_are_current else min(before.unwatched_since, age),
         seen_at=age,
     )
     return replace(state, phase=phase, attempt=attempt)

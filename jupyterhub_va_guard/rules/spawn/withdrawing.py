@@ -6,9 +6,9 @@ from .. import for_users, timings
 from ..decision import Reason
 from ..for_users import ELSEWHERE
 from ..machines import could_be_mounted_twice
-from ..starts import OF_THE_HOME, Obstacle
+from ..starts import HOME_ERRORS, Obstacle
 from .placing import node_for_a_pin
-from .state import Cause, Phase, Setback, Snapshot, State, Withdraw
+from .state import Cause, FailedPlacement, Phase, Snapshot, State, Withdraw
 from .waiting import in_the_way
 
 Withdrawal = tuple[State, Withdraw] | None
@@ -65,7 +65,8 @@ def _is_turned_down(state: State, seen: Snapshot) -> Withdrawal:
     if pod and node and not node.draining and pod.can_never_fit(node):
         reason = Reason.OTHER_PROFILE
     elif any(each.is_stuck for each in there) and seen.time_left > timings.MOVE:
-        return None  # a pod elsewhere would be useless, and the scheduler looks out for room
+        # A pod on another node could not get the volume. The scheduler retries when there is room.
+        return None
     action = Withdraw(7, Reason.TURNED_DOWN, why)
     return _withdraw(state, seen, action, placement.pin, Obstacle(reason, words))
 
@@ -87,7 +88,7 @@ def _node_is_down(state: State, seen: Snapshot) -> Withdrawal:
     if not attempt.placement.pin:
         is_listed = any(each.case.in_use_entry for each in own)
         needed = timings.MOVE + timings.FORCED_DETACH * is_listed
-        if seen.time_left < needed or not state.may_steer_the_next_pod:
+        if seen.time_left < needed or not state.may_place_the_next_pod:
             return None
     action = Withdraw(8, Reason.TURNED_DOWN, f"{attempt.node} went down", ELSEWHERE)
     return _withdraw(state, seen, action, attempt.node)
@@ -95,7 +96,7 @@ def _node_is_down(state: State, seen: Snapshot) -> Withdrawal:
 
 def _volume_is_stuck_elsewhere(state: State, seen: Snapshot) -> Withdrawal:
     elsewhere = in_the_way(state, seen)
-    if state.attempt.volumes_arrived or not state.may_steer_the_next_pod:
+    if state.attempt.volumes_arrived or not state.may_place_the_next_pod:
         return None
     if any(each.is_stuck for each in elsewhere) and (
         node := node_for_a_pin(state, seen, elsewhere)
@@ -109,13 +110,15 @@ def _volume_is_stuck_elsewhere(state: State, seen: Snapshot) -> Withdrawal:
 def _disk_may_be_elsewhere(state: State, seen: Snapshot) -> Withdrawal:
     """A driver's text can point to a node to pin to. It is never proof for a release."""
     obstacle, node = state.attempt.obstacle, state.attempt.node
-    if not (obstacle and obstacle.reason is Reason.ATTACH_FAILING and state.may_steer_the_next_pod):
+    if not (obstacle and obstacle.reason is Reason.ATTACH_FAILING and state.may_place_the_next_pod):
         return None
-    tried = {node, *(each.node for each in state.setbacks)}
+    tried = {node, *(each.node for each in state.failed_placements)}
     tried |= {each.attachment.node for each in seen.held}
     target = seen.named_node
     if target is None and obstacle.says_attached_elsewhere:
-        target = seen.last_node if obstacle.failing_for >= timings.REACTION else None
+        target = (
+            seen.last_node if obstacle.failing_for >= timings.ATTACHED_ELSEWHERE_ERROR else None
+        )
     # An error from before that node's attachment went says nothing of where the disk is now.
     if target is None or target in tried or state.attempt.recurred_at < seen.age:
         return None
@@ -128,26 +131,30 @@ def _keeps_failing(state: State, seen: Snapshot) -> Withdrawal:
     attempt, obstacle = state.attempt, state.attempt.obstacle
     placement, node = attempt.placement, attempt.node
     if any(each.case.holders for each in seen.held_on(node)):
-        return None  # another pod keeps a volume there, so this one can run nowhere else
+        # Another pod keeps a volume on this node, so this pod can run nowhere else.
+        return None
     is_unwatched = seen.age - attempt.unwatched_since >= timings.SETTLE
     if placement.pin and is_unwatched and (obstacle or not (seen.pod and seen.pod.has_sandbox)):
         why = f"it has not started on {node}, and the guard cannot see why"
         return _withdraw(state, seen, Withdraw(11, Reason.TURNED_DOWN, why, ELSEWHERE), node)
-    if not (obstacle and obstacle.is_error) or obstacle.reason in OF_THE_HOME:
+    if not (obstacle and obstacle.is_error) or obstacle.reason in HOME_ERRORS:
         return None
-    fails_everywhere = any(obstacle.is_like(each.obstacle) for each in state.setbacks)
+    fails_everywhere = any(obstacle.is_like(each.obstacle) for each in state.failed_placements)
     if placement.pin:
         is_due = obstacle.failing_for >= timings.FAILING_WHEN_PINNED
         state = replace(state, may_avoid=state.may_avoid and not fails_everywhere)
     else:
-        has_failed_here = any(e.node == node and e.obstacle.is_error for e in state.setbacks)
+        has_failed_here = any(
+            e.node == node and e.obstacle.is_error for e in state.failed_placements
+        )
         may_help = not (fails_everywhere or has_failed_here) and _has_time_to_move(state, seen)
-        if placement.avoid:  # the guard chose this node, so it is a bet too
+        # The guard's placement chose this node, so it gives up as early as it does for a pin.
+        if placement.avoid:
             is_due = may_help and obstacle.failing_for >= timings.FAILING_WHEN_PINNED
         else:
-            may_help &= state.may_steer_the_next_pod and state.may_avoid
+            may_help &= state.may_place_the_next_pod and state.may_avoid
             is_due = may_help and obstacle.is_about_a_volume
-            is_due &= obstacle.failing_for >= timings.FAILING_ELSEWHERE
+            is_due &= obstacle.failing_for >= timings.FAILING_WHEN_UNPINNED
     if not is_due:
         return None
     why, own = f"on {node}: {obstacle.quote}", tuple(e.attachment for e in seen.held_on(node))
@@ -156,8 +163,10 @@ def _keeps_failing(state: State, seen: Snapshot) -> Withdrawal:
 
 
 def _has_time_to_move(state: State, seen: Snapshot) -> bool:
-    """A detach and an attach, each as slow as this pod's attach. And the error has not ended."""
-    has_just_recurred = seen.age - state.attempt.recurred_at <= timings.REACTION
+    """Whether the error is recent, and there is time for a detach and an attach as slow as the
+    last.
+    """
+    has_just_recurred = seen.age - state.attempt.recurred_at <= timings.RECENT_ERROR
     return has_just_recurred and seen.time_left >= timings.MOVE + 2 * state.attempt.attach_seconds
 
 
@@ -168,11 +177,11 @@ def _withdraw(
     node: str | None = None,
     obstacle: Obstacle | None = None,
 ) -> Withdrawal:
-    """`node` is the one to hold this against."""
+    """`node` is the node to blame, if there is one."""
     points_elsewhere = bool(state.next_pin or (obstacle and obstacle.says_attached_elsewhere))
     blamed = obstacle or Obstacle(action.reason)
-    setback = Setback(node, seen.age, blamed, points_elsewhere) if node else None
-    kept = state.kept_error
+    failed_placement = FailedPlacement(node, seen.age, blamed, points_elsewhere) if node else None
+    kept = state.last_error
     if obstacle and obstacle.reason is action.reason and obstacle.is_about_a_volume:
         kept = Cause(obstacle.reason, for_users.about_obstacle(obstacle), obstacle=obstacle)
     own = {each.attachment.uid for each in seen.held_on(state.attempt.node)}
@@ -181,9 +190,9 @@ def _withdraw(
         phase=Phase.CLEARING,
         clearing_since=seen.age,
         cleared_at=seen.age,
-        setbacks=(*state.setbacks, *filter(None, [setback])),
-        left_behind=state.left_behind | own,
-        kept_error=kept,
-        has_spoken=state.has_spoken or bool(action.notice),
+        failed_placements=(*state.failed_placements, *filter(None, [failed_placement])),
+        leftover_attachments=state.leftover_attachments | own,
+        last_error=kept,
+        has_shown_a_notice=state.has_shown_a_notice or bool(action.notice),
     )
     return after, action

@@ -103,9 +103,9 @@ class Guard:
         if node and node != self.node:
             history.saw_node(node, self.now, from_watch=from_watch)
         elif self.node and not node:
-            history.saw_it_go({}, self.now, from_watch=from_watch)
+            history.saw_node_deleted({}, self.now, from_watch=from_watch)
         if self.mode == SILENT:
-            history.saw_gap()
+            history.saw_watch_gap()
         if view.event:
             event = facts.CloudDeletion("a", str(view.event), _day(4))
             history.saw_cloud_deletion(event, self.now)
@@ -119,7 +119,9 @@ class Guard:
             self.renewal += view.is_renewing and second in _RENEWALS
             host = self.history.host(self.node, {}, self.now)
             case = self._case(host, self.pod, is_settled=False)
-            if view.node and (host.may_go_soon or decide.depends_on_the_lease(case, _POLICY)):
+            if view.node and (
+                host.may_be_deleted_soon or decide.depends_on_the_lease(case, _POLICY)
+            ):
                 self.history.saw_lease(str(self.renewal), self.now, self.now)
                 self.last_renewal_read = self.renewal
         self.now, self.is_settled = began + _WAIT, True

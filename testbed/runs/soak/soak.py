@@ -28,7 +28,7 @@ c.KubeSpawner.start_timeout = {START_TIMEOUT}
 c.Spawner.poll_interval = 10
 # In proportion to the short timeout.
 from jupyterhub_va_guard.rules import timings
-timings.FAILING_ELSEWHERE = timings.MOVE = 7
+timings.FAILING_WHEN_UNPINNED = timings.MOVE = 7
 """
 # What KubeSpawner raises when the API fails it; anything else is taken for the guard's bug.
 _API_TROUBLE = re.compile(r"ApiException|TimeoutError|aiohttp\.|CancelledError")

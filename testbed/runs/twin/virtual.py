@@ -10,7 +10,7 @@ from jupyterhub_va_guard.rules.decision import Policy
 from jupyterhub_va_guard.rules.spawn.state import (
     Create,
     Fail,
-    Held,
+    HeldVolume,
     Phase,
     Snapshot,
     State,
@@ -52,7 +52,9 @@ class VirtualPlay:
             ran_at = cluster.pod and cluster.pod.running_at
             deadline = ran_at + _HTTP_TIMEOUT if ran_at else self._situation.start_timeout
             if self._is_guarded:
-                failure = self._guard(deadline - (not ran_at) * timings.LAST_MOMENT - cluster.now)
+                failure = self._guard(
+                    deadline - (not ran_at) * timings.TIMEOUT_MARGIN - cluster.now
+                )
             elif not cluster.pod:
                 self._create()
             failure = failure or ("Timeout" if cluster.now >= deadline else None)
@@ -66,7 +68,7 @@ class VirtualPlay:
             ),
             neighbour_ended_at=cluster.neighbour_ended_at,
             volume_is_on_old_node=OLD_NODE in {*cluster.attachments, *cluster.plugged_into},
-            lines=tuple(f"{at:5.1f} s  {text}" for at, text in self._told()),
+            lines=tuple(f"{at:5.1f} s  {text}" for at, text in self._reported()),
         )
 
     @property
@@ -74,7 +76,7 @@ class VirtualPlay:
         notices = (getattr(action, "notice", None) for _, action in self.actions)
         return list(dict.fromkeys(notice.while_waiting for notice in notices if notice))
 
-    def _told(self):
+    def _reported(self):
         texts = {}
         for at, action in self.actions:
             notice = getattr(action, "notice", None)
@@ -88,12 +90,12 @@ class VirtualPlay:
     def _guard(self, time_left):
         cluster = self._cluster
         held = tuple(map(self._held, cluster.attachments))
-        can_see = not cluster.has(Kind.GUARD_REFUSED)
-        for each in held if can_see else ():
+        cache_is_current = not cluster.has(Kind.GUARD_REFUSED)
+        for each in held if cache_is_current else ():
             pod, node = cluster.pod, each.attachment.node
             if each.decision.write and not (pod and node in (pod.node, pod.pin)):
                 cluster.release(node)
-        self._state, action = step(self._state, self._snapshot(time_left, held, can_see))
+        self._state, action = step(self._state, self._snapshot(time_left, held, cache_is_current))
         if not self.actions or action != self.actions[-1][1]:
             self.actions.append((cluster.now, action))
         if isinstance(action, Create):
@@ -103,12 +105,14 @@ class VirtualPlay:
             self._busy_until, cluster.pod = cluster.now + 2 * TICK + requests, None
         return action.text if isinstance(action, Fail) else None
 
-    def _snapshot(self, time_left, held, can_see):
+    def _snapshot(self, time_left, held, cache_is_current):
         cluster, situation, pod = self._cluster, self._situation, self._watched_pod()
         seen = Snapshot(cluster.now, time_left, pod, has_old_pod=cluster.now < self._busy_until)
-        if not can_see:
+        if not cache_is_current:
             obstacle = starts.obstacle(pod, (), (), None) if pod and pod.node else None
-            return replace(seen, obstacle=obstacle, can_see=False, hears_events=False)
+            return replace(
+                seen, obstacle=obstacle, cache_is_current=False, events_are_current=False
+            )
         obstacle = pod and starts.obstacle(
             pod,
             [each.attachment for each in held if each.attachment.node == pod.node],
@@ -132,7 +136,7 @@ class VirtualPlay:
         cluster, pod = self._cluster, self._cluster.pod
         if pod is None or self._state.phase is Phase.CLEARING:
             return None
-        start = starts.Start(
+        start = starts.PodStatus(
             pod.uid,
             pod.node,
             pending=pod.running_at is None,
@@ -196,8 +200,8 @@ class VirtualPlay:
             self._changes[item.uid] = gist, cluster.now
         lasted = cluster.now - self._changes[item.uid][1]
         case = facts.Case(self._volume, attachment, host, holders, unchanged_for=lasted)
-        soon = decide(replace(case, unchanged_for=lasted + timings.REACTION), _POLICY)
-        return Held(case, decide(case, _POLICY), bool(soon.write) and not has_our_pod)
+        soon = decide(replace(case, unchanged_for=lasted + timings.RELEASE_LEAD), _POLICY)
+        return HeldVolume(case, decide(case, _POLICY), bool(soon.write) and not has_our_pod)
 
 
 def violations(seeds):

@@ -1,4 +1,4 @@
-"""What one spawn learns, the next knows. It only steers pods, and is never proof for a release."""
+"""What earlier spawns showed about nodes. It only places pods, and is never proof for a release."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from ..rules import timings
 from ..rules.facts import Attachment, Pod
 
 
-class Memory:
+class PlacementHints:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._last_nodes: dict[str, str] = {}
@@ -36,19 +36,25 @@ class Memory:
         return priority > 0 or any(pod.priority < priority for pod in servers)
 
     def note_failed_pin(self, attachment: Attachment) -> None:
-        """A server could not start on its node. That holds for as long as the attachment does."""
+        """Notes that a server could not start on the attachment's node.
+
+        The note lasts as long as the attachment.
+        """
         self._failed_pins[attachment.name] = attachment.uid
 
     def had_failed_pin(self, attachment: Attachment) -> bool:
         return self._failed_pins.get(attachment.name) == attachment.uid
 
     def note_start(self, node: str, failed_on: Iterable[str]) -> None:
-        """The volume works, so it was the other nodes that did not."""
+        """A server has started on `node`.
+
+        So its volume works, and the nodes in `failed_on` are sick.
+        """
         self._sick_until |= dict.fromkeys(failed_on, now() + timings.SICK_NODE)
         self._sick_until.pop(node, None)
 
     def sick_nodes(self) -> frozenset[str]:
-        """Without those that have left the cluster, which no pod needs steering away from."""
+        """Leaves out nodes that have left the cluster, since no pod can be scheduled there."""
         sick = (name for name, until in self._sick_until.items() if now() < until)
         return frozenset(filter(self._cache.nodes.get, sick))
 
