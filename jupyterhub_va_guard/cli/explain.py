@@ -16,7 +16,7 @@ from .history import print_incidents
 from .hubs import hubs_to_show
 from .session import Session
 from .survey import Entry, Survey, survey
-from .target import Target, find, maybe_user
+from .target import Target, find
 from .terminal import RED, Exit, note, print_table
 from .verdict import State, Verdict
 
@@ -37,7 +37,7 @@ _POD_PROBLEMS = (
 
 async def explain(session: Session) -> Exit:
     hubs, typed = await hubs_to_show(session), session.args.target
-    seen = await survey(hubs, with_record=True, maybe_user=maybe_user(typed))
+    seen = await survey(hubs, with_record=True, target=typed)
     target = _with_shared_claims_that_matter(await find(seen, typed))
     diagnoses: Sequence[Diagnosis | None] = [None] * len(target.entries)
     # A node's volumes get no diagnosis, which would take three requests for each user.

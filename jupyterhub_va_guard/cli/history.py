@@ -8,10 +8,9 @@ from ..rules.for_admins import printable
 from ..rules.incidents import Incident, Summary
 from ..rules.record import KEPT_FOR
 from .hubs import Hub, hubs_to_show, wrong_namespace
-from .names import suggestion
+from .names import split_kind, suggestion
 from .past import Past, read_past
 from .session import Session
-from .target import split_kind
 from .terminal import GREEN, RED, Exit, Failure, age, note, print_table
 
 _HEADER = ("AGO", "USER", "KIND", "NODE", "CAUSE", "DONE", "TOOK")

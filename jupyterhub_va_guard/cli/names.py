@@ -5,6 +5,27 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+SPELLINGS = {
+    "claim": ("pvc", "pvcs", "persistentvolumeclaim", "persistentvolumeclaims"),
+    "pv": ("pv", "pvs", "persistentvolume", "persistentvolumes"),
+    "pod": ("pod", "pods", "po"),
+    "attachment": ("va", "volumeattachment", "volumeattachments"),
+    "node": ("node", "nodes", "no"),
+}
+_KINDS = {spelling: kind for kind, spellings in SPELLINGS.items() for spelling in spellings}
+
+
+def split_kind(typed: str) -> tuple[str | None, str]:
+    """The kind, if one of kubectl's spellings names it, and the rest without quotes."""
+    typed = typed.strip().strip("\"'")
+    first, _, rest = typed.partition("/")
+    kind = _KINDS.get(first.lower().removesuffix(".storage.k8s.io")) if rest else None
+    return kind, rest.strip("\"'") if kind else typed
+
+
+def is_valid(text: str) -> bool:
+    """Whether an object could have this name. That makes it safe in a path and in a selector."""
+    return bool(re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", text))
 
 
 def label(text: str) -> str:

@@ -18,7 +18,7 @@ from .hubs import hub_to_write_to
 from .running import running
 from .session import Session
 from .survey import survey
-from .target import find, maybe_user
+from .target import find
 from .terminal import Exit, Failure, count, note, progress
 from .verdict import State, Verdict
 
@@ -55,7 +55,7 @@ _BETTER_ON_A_CLOUD = (
 async def release(session: Session) -> Exit:
     args = session.args
     hubs = [await hub_to_write_to(session)]
-    seen = await survey(hubs, Mode.REPAIR, with_record=True, maybe_user=maybe_user(args.target))
+    seen = await survey(hubs, Mode.REPAIR, with_record=True, target=args.target)
     target = await find(seen, args.target)
     if target.shared and not target.entries:
         line = (

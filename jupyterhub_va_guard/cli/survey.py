@@ -17,7 +17,7 @@ from ..kube.cache import Scope
 from ..rules.decision import Mode
 from ..rules.facts import Claim, Pod, Volume
 from .hubs import Hub, wrong_namespace
-from .one_user import read_one_user
+from .one_target import read_one_target
 from .past import Past, read_past
 from .session import unless_forbidden
 from .terminal import Exit, Failure, progress
@@ -65,16 +65,16 @@ async def survey(
     rate: float | None = None,
     *,
     with_record: bool = False,
-    maybe_user: str | None = None,
+    target: str | None = None,
 ) -> Survey:
-    """If `maybe_user` turns out to name a user, the survey has only that user's claims."""
+    """With a `target`, the survey may have only the claims that concern that target."""
     first, log, registry = hubs[0], logging.getLogger("va-guard"), CollectorRegistry()
     scope = first.scope if len(hubs) == 1 else Scope(first.scope.namespace, "")
     metrics = Metrics("jupyterhub", registry)
     parts = Assembly(first.session.api, scope, mode, first.policy, log, metrics, rate=rate)
     progress("Reading the cluster")
     try:
-        if not (maybe_user and await read_one_user(parts.api, parts.cache, maybe_user)):
+        if not (target and await read_one_target(parts.api, parts.cache, target)):
             await parts.feed.list_once()
         claims = {claim.uid: claim for claim in parts.cache.claims.items.values()}
         past = await unless_forbidden(read_past(hubs, claims)) if with_record else None

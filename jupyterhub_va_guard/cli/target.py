@@ -6,20 +6,12 @@ from dataclasses import dataclass, field, replace
 from ..kube import parse
 from ..kube.api import VOLUMES
 from ..rules.facts import Attachment, Claim
-from .names import suggestion
+from .names import SPELLINGS, split_kind, suggestion
 from .session import unless_forbidden
 from .survey import Entry, Survey
 from .terminal import Exit, Failure, note
 from .verdict import Verdict
 
-_SPELLINGS = {
-    "claim": ("pvc", "pvcs", "persistentvolumeclaim", "persistentvolumeclaims"),
-    "pv": ("pv", "pvs", "persistentvolume", "persistentvolumes"),
-    "pod": ("pod", "pods", "po"),
-    "attachment": ("va", "volumeattachment", "volumeattachments"),
-    "node": ("node", "nodes", "no"),
-}
-_KINDS = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings}
 _NAMES: dict[str, Callable[[Entry], Iterable[str]]] = {
     "claim": lambda entry: [entry.claim.name],
     "pv": lambda entry: [entry.volume.name] if entry.volume else [],
@@ -46,20 +38,6 @@ class Target:
 def usual_pod_name(claim: Claim) -> str:
     """The name by KubeSpawner's default templates. Nothing else ties a deleted pod to its claim."""
     return f"jupyter-{claim.name.removeprefix('claim-')}"
-
-
-def split_kind(typed: str) -> tuple[str | None, str]:
-    """The kind, if one of kubectl's spellings names it, and the rest without quotes."""
-    typed = typed.strip().strip("\"'")
-    first, _, rest = typed.partition("/")
-    kind = _KINDS.get(first.lower().removesuffix(".storage.k8s.io")) if rest else None
-    return kind, rest.strip("\"'") if kind else typed
-
-
-def maybe_user(typed: str) -> str | None:
-    """What was typed, unless it begins with the name of a kind."""
-    kind, name = split_kind(typed)
-    return None if kind else name
 
 
 async def find(seen: Survey, typed: str) -> Target:
@@ -89,7 +67,7 @@ def _of_any_kind(seen: Survey, typed: str) -> Target | None:
     for kind in _NAMES:
         if found := _of_kind(seen, kind, typed):
             if of_user and _claims(of_user) != _claims(found):
-                spelt = f"{_SPELLINGS[kind][0]}/{typed}"
+                spelt = f"{SPELLINGS[kind][0]}/{typed}"
                 line = f"{typed!r} is both a user and a {kind}: write {typed}/ or {spelt}"
                 raise Failure(Exit.USAGE, line)
             return found

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from ..kube.cache import Cache
 from ..kube.read import Reader
@@ -113,6 +114,11 @@ class Controller:
 
     def status_of(self, attachment: Attachment) -> Status | None:
         return self._statuses.get(attachment.volume or "", {}).get(attachment.uid)
+
+    def lacks_a_right_on(self, node: str) -> bool:
+        """A repair notes a missing right on all of a node's statuses, so one of them can tell."""
+        statuses = filter(None, map(self.status_of, self.cache.attachments_on[node]))
+        return any(status.lacks_right_to for status in islice(statuses, 1))
 
     def case_of(self, volume: Volume, attachment: Attachment) -> Case:
         """Builds the case from the cache, with the durations that its status has measured."""

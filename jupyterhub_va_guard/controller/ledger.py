@@ -49,10 +49,11 @@ class Ledger:
         stored = (each for each in self.own.incidents if each.id not in self.unwritten)
         return [*stored, *self.unwritten.values()]
 
-    def recent(self, moment: datetime) -> list[Incident]:
-        """The incidents that were not over by then. This is quicker than `everything`."""
-        parts = incidents.since([*self.own_entries(), *self.sweep_record.incidents], moment)
-        return incidents.joined(parts)
+    def about_claim(self, uid: str) -> list[Incident]:
+        """Newest first. It joins only this claim's entries, since each user of a lost node asks."""
+        stored = (each for each in self.own.by_claim.get(uid, ()) if each.id not in self.unwritten)
+        unwritten = (each for each in self.unwritten.values() if each.claim_uid == uid)
+        return incidents.joined([*stored, *unwritten, *self.sweep_record.by_claim.get(uid, ())])
 
     @property
     def everything(self) -> list[Incident]:

@@ -106,9 +106,17 @@ class _Started:
 
     spawn: SpawnHistory
     entry: Incident
-    claim_uids: frozenset[str]
+    claims: Sequence[Claim]
     ended: float
     on_entry: OnEntry
+
+    def was_saved_by(self, release: Incident) -> bool:
+        spawn, uid = self.spawn, release.attachment_uid
+        kubernetes_frees_it = release.began + timedelta(seconds=timings.FORCED_DETACH)
+        would_have_waited = uid in spawn.waited_for or self.entry.began < kubernetes_frees_it
+        # A volume that got stuck under the guard's own pod was no trouble before the guard came.
+        latest = wall_clock(min(spawn.first_withdrawal, self.ended))
+        return would_have_waited and (uid in spawn.stuck_before or release.began < latest)
 
 
 class SpawnIncidents:
@@ -119,7 +127,6 @@ class SpawnIncidents:
         self._ledger, self._volumes = controller.reports.ledger, controller.reports.volumes
         self._failures: dict[tuple[str, str], tuple[float, Incident]] = {}
         self._awaiting: list[_Started] = []
-        self._credited: set[str | None] = set()
         self._ledger.on_sweep_record_change = self._look_for_releases
 
     def recent_failures(self) -> list[Incident]:
@@ -226,9 +233,8 @@ class SpawnIncidents:
             return None
         entry = replace(self._entry(spawn, incidents.STARTED), saved_by=saved_by)
         if may_be_released and not (saved_by or self.only_observes):
-            uids = frozenset(claim.uid for claim in claims)
-            started = _Started(spawn, entry, uids, now(), on_entry)
-            if saved := self._if_released(started, self._releases()):
+            started = _Started(spawn, entry, claims, now(), on_entry)
+            if saved := self._if_released(started):
                 return self._keep(saved, on_entry, is_first=True)
             self._awaiting = [*self._still_awaiting(), started]
         is_notable = saved_by or spawn.is_troubled
@@ -239,50 +245,41 @@ class SpawnIncidents:
 
     def _look_for_releases(self) -> None:
         awaiting, self._awaiting = self._still_awaiting(), []
-        releases = self._releases() if awaiting else []
         for started in awaiting:
-            if saved := self._if_released(started, releases):
+            if saved := self._if_released(started):
                 self._keep(saved, started.on_entry, is_first=not started.spawn.is_troubled)
             else:
                 self._awaiting.append(started)
 
-    def _releases(self) -> list[Incident]:
-        """Returns the releases of the last hour, and notes which of them have already saved a
-        spawn.
-        """
-        everything = self._ledger.recent(wall_clock() - timedelta(hours=1))
-        self._credited = {e.attachment_uid for e in everything if e.saved_by == incidents.RELEASE}
+    def _unused_releases(self, claim: Claim) -> list[Incident]:
+        """The claim's releases of the last hour that have not saved a spawn yet."""
+        an_hour_ago = wall_clock() - timedelta(hours=1)
+        recent = incidents.since(self._ledger.about_claim(claim.uid), an_hour_ago)
+        used = {each.attachment_uid for each in recent if each.saved_by == incidents.RELEASE}
         return [
             each
-            for each in everything
+            for each in recent
             if each.kind == incidents.VOLUME
             and Action.RELEASE in each.actions
             and each.outcome != incidents.IN_USE
+            and each.attachment_uid not in used
         ]
 
-    def _if_released(self, started: _Started, releases: Sequence[Incident]) -> Incident | None:
-        spawn, entry = started.spawn, started.entry
-        # A volume that got stuck under the guard's own pod was no trouble before the guard came.
-        latest = wall_clock(min(spawn.first_withdrawal, started.ended))
-        for release in releases:
-            uid = release.attachment_uid
-            # With no release, Kubernetes would not have freed the volume before this.
-            is_too_soon = entry.began < release.began + timedelta(seconds=timings.FORCED_DETACH)
-            if (
-                release.claim_uid in started.claim_uids
-                and uid not in self._credited
-                and (uid in spawn.waited_for or is_too_soon)
-                and (uid in spawn.stuck_before or release.began < latest)
-            ):
-                self._credited.add(uid)
+    def _if_released(self, started: _Started) -> Incident | None:
+        """The spawn's entry as one that was saved, if a release is what let it start."""
+        for claim in started.claims:
+            for release in filter(started.was_saved_by, self._unused_releases(claim)):
                 return replace(
-                    entry,
+                    started.entry,
                     saved_by=incidents.RELEASE,
                     unused_remedy=None,
                     cause=release.cause,
                     proof=release.proof,
                     node=release.node,
-                    attachment_uid=uid,
+                    claim=claim.name,
+                    pv=claim.volume,
+                    claim_uid=claim.uid,
+                    attachment_uid=release.attachment_uid,
                 )
         return None
 

@@ -152,8 +152,11 @@ class SpawnerOverrides(KubeSpawner):  # type: ignore[misc]
         server.wait_up = wait_up
 
     async def _start_reflector(self, *args: Any, **kwargs: Any) -> Any:
-        # A start that is cancelled in here would leave the hub waiting on a dead reflector.
-        return await asyncio.shield(super()._start_reflector(*args, **kwargs))
+        starting = super()._start_reflector(*args, **kwargs)
+        # A start that is cancelled in here would leave the hub waiting on a dead reflector. Polls
+        # come here too, and are spared the task that a shield costs.
+        is_in_a_start = self._start_future is not None and not self._start_future.done()
+        return await (asyncio.shield(starting) if is_in_a_start else starting)
 
     async def _make_create_pod_request(self, *args: Any, **kwargs: Any) -> Any:
         create = super()._make_create_pod_request

@@ -50,10 +50,9 @@ class Stop:
         controller, pod = self._guard.controller, self._pod
         if not (pod.node and self._cache_is_current and controller.repairs_happen(pod.namespace)):
             return False
-        statuses = map(controller.status_of, self._guard.cache.attachments_on[pod.node])
         return (
             bool(controller.cases.dead_server(pod, self._hosts.get(pod.node)))
-            and not any(status and status.lacks_right_to for status in statuses)
+            and not controller.lacks_a_right_on(pod.node)
             and await self._node_is_confirmed(pod.node)
         )
 

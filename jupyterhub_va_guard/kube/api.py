@@ -27,6 +27,10 @@ T = TypeVar("T")
 
 USER_AGENT = "va-guard"
 _READ_ATTEMPTS = 3
+_JSON = "application/json"
+_TABLE = f"{_JSON};as=Table;g=meta.k8s.io;v=v1"
+_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_BRIEF_PAGE_SIZE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,13 +119,30 @@ class Api:
             await response.read()
             return parsedate_to_datetime(response.headers["Date"])
 
-    async def pages(
-        self, kind: Kind, namespace: str | None = None, **query: str
+    def pages(self, kind: Kind, namespace: str | None = None, **query: str) -> AsyncIterator[Json]:
+        return self._pages(kind, namespace, query, _JSON)
+
+    async def metadata(self, kind: Kind, namespace: str | None) -> list[Json]:
+        """Only the metadata of each object."""
+        pages = self._pages(kind, namespace, {}, _METADATA)
+        return [item["metadata"] async for page in pages for item in page["items"]]
+
+    async def table(self, kind: Kind) -> list[Json]:
+        """The rows that `kubectl get` shows, each by the names of its columns."""
+        rows = []
+        async for page in self._pages(kind, None, {"includeObject": "None"}, _TABLE):
+            columns = [column["name"] for column in page["columnDefinitions"]]
+            rows += [dict(zip(columns, row["cells"], strict=True)) for row in page["rows"]]
+        return rows
+
+    async def _pages(
+        self, kind: Kind, namespace: str | None, query: dict[str, str], accept: str
     ) -> AsyncIterator[Json]:
-        query["limit"] = str(self._page_size)
+        query["limit"] = str(self._page_size if accept == _JSON else _BRIEF_PAGE_SIZE)
         while True:
-            page = await self.read(kind.path(namespace), query)
-            if not (isinstance(page.get("items"), list) and isinstance(page.get("metadata"), dict)):
+            page = await self.read(kind.path(namespace), query, accept)
+            entries = page.get("rows" if accept == _TABLE else "items")
+            if not (isinstance(entries, list) and isinstance(page.get("metadata"), dict)):
                 raise ApiError(f"list {kind.resource}", "the answer is not a list")
             yield page
             if not (token := page["metadata"].get("continue")):
@@ -158,23 +179,30 @@ class Api:
                     raise ApiError(f"watch {kind.resource}", status["message"], status["code"])
                 yield event
 
-    async def read(self, path: str, query: dict[str, str] | None = None) -> Json:
+    async def read(
+        self, path: str, query: dict[str, str] | None = None, accept: str = _JSON
+    ) -> Json:
         """A GET, tried again while the server is busy or failing."""
         for attempt in range(1, _READ_ATTEMPTS):
             try:
-                return await self.request("GET", path, query=query)
+                return await self.request("GET", path, query=query, accept=accept)
             except ApiError as error:
                 if error.status not in (429, 500, 502, 503):
                     raise
                 await asyncio.sleep(error.retry_after or timings.FIRST_RETRY * attempt)
-        return await self.request("GET", path, query=query)
+        return await self.request("GET", path, query=query, accept=accept)
 
     async def request(
-        self, method: str, path: str, body: Json | None = None, query: dict[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: dict[str, str] | None = None,
+        accept: str = _JSON,
     ) -> Json:
         """One attempt. Writes are never repeated, because their evidence ages."""
         async with self._response(
-            method, path, query or {}, timings.REQUEST_TIMEOUT, body
+            method, path, query or {}, timings.REQUEST_TIMEOUT, body, accept
         ) as response:
             answer = json.loads(await response.read())
             if not (isinstance(answer, dict) and answer):
@@ -189,9 +217,10 @@ class Api:
         query: dict[str, str],
         seconds: float,
         body: Json | None = None,
+        accept: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         request = f"{method} {path}"
-        content_type = "application/json"
+        content_type = _JSON
         if method == "PATCH":
             content_type = "application/merge-patch+json"
         if "fieldManager" in query:
@@ -201,7 +230,7 @@ class Api:
                 path,
                 method,
                 query_params=list(query.items()),
-                header_params={"Accept": "application/json", "Content-Type": content_type},
+                header_params={"Accept": accept, "Content-Type": content_type},
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,

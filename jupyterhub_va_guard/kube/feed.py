@@ -17,7 +17,7 @@ from .rights import CLOUD_EVENT_NAMESPACE
 from .tasks import keep_running, now
 from .watch import Watch, read_item
 
-_CLOUD_DELETIONS = "reason=DeletingNode,involvedObject.kind=Node"
+CLOUD_DELETIONS = "reason=DeletingNode,involvedObject.kind=Node"
 # A field selector can only rule reasons out. These are the ones that every start and stop has.
 _ROUTINE = (
     *("Scheduled", "SuccessfulAttachVolume", "Created", "Started", "Killing"),
@@ -56,7 +56,7 @@ class Feed:
             cache.cloud_deletions,
             parse.cloud_deletion,
             CLOUD_EVENT_NAMESPACE,
-            fieldSelector=_CLOUD_DELETIONS,
+            fieldSelector=CLOUD_DELETIONS,
         )
         scope = cache.scope
         self._home = self._new_namespace(None if scope.cluster_wide else scope.namespace)

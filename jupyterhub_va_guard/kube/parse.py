@@ -13,7 +13,7 @@ from .rights import label_key
 
 Text = TypeVar("Text", bound=str | None)
 
-_USER = "hub.jupyter.org/username"
+USER = "hub.jupyter.org/username"
 _SERVER = "hub.jupyter.org/servername"
 _KARPENTER = "karpenter.sh/termination"
 _UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -29,7 +29,7 @@ def claim(pvc: Json) -> Claim:
         uid=metadata["uid"],
         volume=spec.get("volumeName") or None,
         single_pod="ReadWriteOncePod" in spec.get("accessModes", ()),
-        user=annotations.get(_USER),
+        user=annotations.get(USER),
         server=annotations.get(_SERVER, ""),
         deleting="deletionTimestamp" in metadata,
     )
@@ -169,8 +169,8 @@ def pod(item: Json) -> Pod:
         running=any(not {"terminated", "waiting"} & state.keys() for state in _states(status)),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in metadata,
-        user=annotations.get(_USER, labels.get(_USER)),
-        server=annotations.get(_SERVER, "") if _USER in annotations and _SERVER in labels else None,
+        user=annotations.get(USER, labels.get(USER)),
+        server=annotations.get(_SERVER, "") if USER in annotations and _SERVER in labels else None,
         priority_class=_shared(spec.get("priorityClassName", "")),
         priority=spec.get("priority", 0),
         has_run=status.get("phase") != "Pending",

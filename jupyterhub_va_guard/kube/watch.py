@@ -27,6 +27,12 @@ def read_item(item: Json, parse: Callable[[Json], T]) -> T:
         raise OddObject(f"cannot read the object {name}: {error!r}") from None
 
 
+def key_of(item: Json) -> Key:
+    metadata = item["metadata"]
+    name: str = metadata["name"]
+    return (metadata["namespace"], name) if "namespace" in metadata else name
+
+
 class Watch(Generic[T]):
     def __init__(
         self,
@@ -163,10 +169,7 @@ class Watch(Generic[T]):
     def _take(
         self, item: Json, on_failure: Callable[[Exception], None] | None, *, from_watch: bool
     ) -> Key:
-        metadata = item["metadata"]
-        key = (
-            (metadata["namespace"], metadata["name"]) if self.kind.namespaced else metadata["name"]
-        )
+        key = key_of(item)
         try:
             self._store.put(key, read_item(item, self._parse), from_watch=from_watch)
         except OddObject as error:

@@ -87,7 +87,7 @@ class Writer:
         return await self._send("DELETE", PODS.path(pod.namespace, pod.name), options) is not None
 
     async def remove_label(self, subject: Attachment | Node) -> None:
-        """Names the object's version, since the policies refuse the patch once the label has gone."""
+        """It names the version, since the policies refuse this patch once the label has gone."""
         async with self._labelled_write_lock:
             await self._remove_label(subject, _version(subject))
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from .incidents import FIELDS, Incident
@@ -59,6 +60,14 @@ class Record:
     @property
     def incidents(self) -> Collection[Incident]:
         return self.lines.values()
+
+    @cached_property
+    def by_claim(self) -> Mapping[str | None, list[Incident]]:
+        """The entries by the UID of their claim."""
+        groups: dict[str | None, list[Incident]] = {}
+        for each in self.incidents:
+            groups.setdefault(each.claim_uid, []).append(each)
+        return groups
 
     def updated(self, changes: Iterable[Incident], lost: Dropped) -> "Record":
         """`lost` are entries that were dropped before they could be written."""

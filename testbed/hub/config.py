@@ -3,6 +3,8 @@
 import json
 import os
 
+from jupyterhub import orm
+
 from testbed.hub import probe as hub_probe
 
 bed = json.loads(os.environ["TESTBED_HUB"])
@@ -15,6 +17,8 @@ c.ConfigurableHTTPProxy.api_url = f"http://127.0.0.1:{bed['proxy_port']}"
 c.JupyterHub.authenticator_class = "dummy"
 c.Authenticator.allow_all = True
 c.JupyterHub.services = [{"name": "testbed", "api_token": bed["token"]}]
+# This makes the token as cheap to check as one that the hub made, which is what real clients have.
+orm.APIToken.rounds = 1
 c.JupyterHub.load_roles = [{"name": "admin", "services": ["testbed"]}]
 
 c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"

@@ -86,6 +86,7 @@ class Hub:
         """The ApiProxy between this hub and the API server, if it has one."""
         self.stack = AsyncExitStack()
         self._bed, self._python = bed, python
+        self._servers, self._servers_read_at = set(), 0
         self._settings = {
             **{f"{name}_port": free_port() for name in ("public", "hub", "proxy", "probe")},
             "server_port": bed.server_port,
@@ -209,7 +210,8 @@ class Hub:
             return not (await self.server(user, server) or {}).get("pending")
 
         async def has_stopped():
-            return await self.server(user, server) is None
+            # The database is asked first, since a crowd that polls the API would stall the hub.
+            return not self._has_a_server(user, server) and await self.server(user, server) is None
 
         status, answer = await self.api("DELETE", server_path(user, server))
         if status == 500:
@@ -221,9 +223,18 @@ class Hub:
         await until(has_stopped, f"{user}'s server to stop", timeout)
 
     def saved_state(self, user):
-        query = "select s.state from spawners s join users u on u.id = s.user_id where u.name = ?"
+        return json.loads(self._spawners("s.state", "u.name = ?", user)[0][0])
+
+    def _has_a_server(self, user, server):
+        if monotonic() - self._servers_read_at > 0.1:
+            self._servers = set(self._spawners("u.name, s.name", "s.server_id is not null"))
+            self._servers_read_at = monotonic()
+        return (user, server) in self._servers
+
+    def _spawners(self, columns, condition, *values):
+        query = f"select {columns} from spawners s join users u on u.id = s.user_id where "
         with closing(sqlite3.connect(self.folder / "jupyterhub.sqlite")) as database:
-            return json.loads(database.execute(query, (user,)).fetchone()[0])
+            return database.execute(query + condition, values).fetchall()
 
     @property
     def log(self):

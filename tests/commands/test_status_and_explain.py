@@ -7,7 +7,7 @@ import yaml
 from testbed import situations as s
 from testbed.cluster import error_texts
 from testbed.cluster.events import Recorder, reference
-from testbed.cluster.truth import EBS, NFS, UNLISTED
+from testbed.cluster.truth import EBS, NFS, NO_ATTACH, UNLISTED
 from testbed.hub.process import SPAWNER
 from testbed.processes import until
 from testbed.simulated.node import DEVICE_NOT_FOUND
@@ -229,15 +229,49 @@ async def test_explain_and_release_of_a_user_leave_out_a_folder_that_everyone_mo
     assert "oops" in (await command("explain", "pvc/all")).stdout
 
 
-async def test_explain_of_a_user_lists_no_pvs_and_no_nodes(bed, hub, command, arrange):
+async def test_explain_of_one_volume_reads_little_and_agrees_with_status(
+    bed, hub, command, arrange
+):
+    stuck, running, on_nfs = await arrange(
+        (s.stuck_unmount,), (s.open_in_viewer,), (None, NO_ATTACH)
+    )
+    waiting = await stuck.open_viewer(stuck.b, wait=False)
+
+    async def explain(target):
+        position = bed.control_plane.audit_position()
+        (item,) = (await command("explain", target, "-o", "json")).items
+        listed = {r["objectRef"]["resource"] for r in hub.requests(position) if r["verb"] == "list"}
+        return (item["claim"], item["pods"], item["attachments"]), "nodes" in listed
+
+    def pod_names(answer):
+        return [pod["name"] for pod in answer[1]]
+
+    for student, pod in ((stuck, waiting), (running, f"viewer-{running.zone}"), (on_nfs, None)):
+        pod = pod or student.pod_name
+        targets = [student.name, student.claim, f"pv/{student.disk.volume}", f"pod/{pod}"]
+        targets += [each["metadata"]["name"] for each in student.attachments.values()]
+        answers, read_everything = zip(*[await explain(each) for each in targets], strict=True)
+        assert not any(read_everything)
+        assert pod_names(answers[0]) == [pod] and all(each == answers[0] for each in answers)
+        everything = (await command("status", "-o", "json")).items
+        in_status = [
+            row for row in everything if row.pop("claim_exists") and row["claim"] == student.claim
+        ]
+        assert answers[0][2] == in_status
+
+
+async def test_explain_of_a_claim_finds_the_volume_of_a_deleted_claim_with_its_name(
+    bed, hub, command, arrange
+):
     (student,) = await arrange((s.stuck_unmount,))
-    position = bed.control_plane.audit_position()
+    old = student.disk.volume
+    await bed.client.delete("persistentvolumeclaims", student.claim, hub.namespace)
+    await until(lambda: (hub.namespace, student.claim) not in bed.cluster.claims, "the claim to go")
+    assert (await student.spawn()).succeeded
 
-    quick = (await command("explain", student.name, "-o", "json")).items
+    items = (await command("explain", f"pvc/{student.claim}", "-o", "json")).items
 
-    listed = {r["objectRef"]["resource"] for r in hub.requests(position) if r["verb"] == "list"}
-    assert "volumeattachments" in listed and not listed & {"persistentvolumes", "nodes"}
-    assert quick == (await command("explain", f"pvc/{student.claim}", "-o", "json")).items
+    assert {x["pv"]: x["claim_exists"] for x in items} == {old: False, student.disk.volume: True}
 
 
 async def test_explain_tells_why_a_server_does_not_start_and_later_why_it_did_not(

@@ -105,3 +105,24 @@ async def add_claims(client, namespace, numbers):
         await client.create("persistentvolumes", {"metadata": {"name": disk.volume}, "spec": spec})
 
     await _for_each(numbers, create)
+
+
+async def add_servers(client, namespace, numbers):
+    """Pods of a real server's size, each on the node that has the claim of the same number."""
+    environment = [{"name": f"COURSE_SETTING_{n}", "value": "x" * 40} for n in range(45)]
+
+    async def create(number, _):
+        user = {"hub.jupyter.org/username": f"user-{number}"}
+        labels = _LABELS | user | {"hub.jupyter.org/servername": ""}
+        metadata = {"name": f"jupyter-user-{number}", "labels": labels, "annotations": user}
+        claim = {"claimName": f"claim-user-{number}"}
+        spec = {
+            "nodeName": f"ballast-{number % _NODES}",
+            "containers": [{"name": "notebook", "image": "server", "env": environment}],
+            "volumes": [{"name": "home", "persistentVolumeClaim": claim}],
+        }
+        await client.create("pods", {"metadata": metadata, "spec": spec}, namespace)
+        running = {"status": {"phase": "Running"}}
+        await client.patch("pods", f"{metadata['name']}/status", running, namespace)
+
+    await _for_each(numbers, create)
