@@ -119,9 +119,9 @@ class _TargetReader:
         _put(self._cache.volumes, parse.volume, found)
 
     async def _read_pods_on_other_nodes(self, users_claims: Iterable[Json]) -> None:
-        """A pod with no attachment on its node is Pending, unless its volume needs no attach."""
+        """A pod with no attachment on its node is Pending, unless any node can mount its volume."""
         volumes = filter(None, map(self._cache.volume, map(str, self._cache.volumes.items)))
-        if not all(volume.attach_required for volume in volumes):
+        if not all(volume.driver and volume.can_block_a_spawn for volume in volumes):
             await self._read_pods()
             return
         # The user's own servers are read in any phase, since an attachment may have been deleted.

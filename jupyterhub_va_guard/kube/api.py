@@ -139,10 +139,12 @@ class Api:
         self, kind: Kind, namespace: str | None, query: dict[str, str], accept: str
     ) -> AsyncIterator[Json]:
         query["limit"] = str(self._page_size if accept == _JSON else _BRIEF_PAGE_SIZE)
+        key = "rows" if accept == _TABLE else "items"
         while True:
             page = await self.read(kind.path(namespace), query, accept)
-            entries = page.get("rows" if accept == _TABLE else "items")
-            if not (isinstance(entries, list) and isinstance(page.get("metadata"), dict)):
+            if accept != _JSON and page.get(key, ()) is None:
+                page[key] = []  # The brief forms have null for an empty list.
+            if not (isinstance(page.get(key), list) and isinstance(page.get("metadata"), dict)):
                 raise ApiError(f"list {kind.resource}", "the answer is not a list")
             yield page
             if not (token := page["metadata"].get("continue")):

@@ -1,7 +1,7 @@
 """Every write that the guard makes. Each names the exact object that its evidence was about."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -45,36 +45,16 @@ class Writer:
 
     async def remove_entries(self, node: Node, entries: Collection[str], is_fresh: IsFresh) -> bool:
         status = {"volumesInUse": [entry for entry in node.volumes_in_use if entry not in entries]}
-
-        async def write(labels: Json) -> Json | None:
-            patch = {"metadata": _version(node) | labels, "status": status}
-            return await self._send("PATCH", _path(node), patch) if is_fresh() else None
-
-        return await self._write_under_policies(node, write)
+        return await self._write(node, {"status": status}, is_fresh)
 
     async def drop_finalizer(self, attachment: Attachment, is_fresh: IsFresh) -> bool:
         kept = [
             name for name in attachment.finalizers if name not in attachment.attacher_finalizers
         ]
-
-        async def write(labels: Json) -> Json | None:
-            patch = {"metadata": _version(attachment) | labels | {"finalizers": kept}}
-            return await self._send("PATCH", _path(attachment), patch) if is_fresh() else None
-
-        return await self._write_under_policies(attachment, write)
+        return await self._write(attachment, {"metadata": {"finalizers": kept}}, is_fresh)
 
     async def delete_attachment(self, attachment: Attachment, is_fresh: IsFresh) -> bool:
-        async def write(labels: Json) -> Json | None:
-            version, path = _version(attachment), _path(attachment)
-            if labels and is_fresh():
-                labelled = await self._send("PATCH", path, {"metadata": version | labels})
-                if labelled is None:
-                    return None
-                version["resourceVersion"] = labelled["metadata"]["resourceVersion"]
-            options = {"preconditions": version}
-            return await self._send("DELETE", path, options) if is_fresh() else None
-
-        return await self._write_under_policies(attachment, write)
+        return await self._write(attachment, None, is_fresh)
 
     async def remove_server(self, pod: Pod, is_fresh: IsFresh) -> bool | None:
         """Returns None if someone else has already removed the pod."""
@@ -123,26 +103,50 @@ class Writer:
             if error.status != 409:
                 raise
 
-    async def _write_under_policies(
-        self, subject: Attachment | Node, write: Callable[[Json], Awaitable[Json | None]]
+    async def _write(
+        self, subject: Attachment | Node, patch: Json | None, is_fresh: IsFresh
     ) -> bool:
-        """Makes the write, with the guard's label if an admission policy has asked for that."""
+        """With no patch, it deletes. It labels the object first if an admission policy asks."""
         async with self._write_slots:
             if not self._must_label:
                 try:
-                    return await write({}) is not None
+                    return is_fresh() and await self._change(subject, _version(subject), patch)
                 except ApiError as error:
                     if not (error.is_refusal and self.label in error.cause):
                         raise
                     self._must_label = True
         # Labelled writes go one at a time, since the policy runs once for every PV on each of them.
         async with self._labelled_write_lock:
-            if await write({"labels": {self.label: rights.LABEL_VALUE}}) is None:
-                return False
-            # If this fails, the controller removes the label later.
-            with suppress(ApiError):
-                await self._remove_label(subject, {"uid": subject.uid})
-            return True
+            return is_fresh() and await self._write_labelled(subject, patch, is_fresh)
+
+    async def _write_labelled(
+        self, subject: Attachment | Node, patch: Json | None, is_fresh: IsFresh
+    ) -> bool:
+        """A patch takes the label off again in the same request.
+
+        The label slows everyone's writes to the object. Kubernetes answers a release with one
+        write to the Node for each volume, and a later removal would lose the race against those.
+        """
+        label = {"metadata": _version(subject) | {"labels": {self.label: rights.LABEL_VALUE}}}
+        if (labelled := await self._send("PATCH", _path(subject), label)) is None:
+            return False
+        version = {"uid": subject.uid, "resourceVersion": labelled["metadata"]["resourceVersion"]}
+        if patch:
+            patch = patch | {"metadata": patch.get("metadata", {}) | {"labels": {self.label: None}}}
+        is_written = False
+        try:
+            is_written = is_fresh() and await self._change(subject, version, patch)
+            return is_written
+        finally:
+            if not (is_written and patch):
+                with suppress(ApiError):  # The controller removes a label that is left.
+                    await self._remove_label(subject, {"uid": subject.uid})
+
+    async def _change(self, subject: Attachment | Node, version: Json, patch: Json | None) -> bool:
+        if patch is None:
+            return bool(await self._send("DELETE", _path(subject), {"preconditions": version}))
+        patch = patch | {"metadata": patch.get("metadata", {}) | version}
+        return bool(await self._send("PATCH", _path(subject), patch))
 
     async def _send(self, method: str, path: str, body: Json) -> Json | None:
         query = {"timeout": f"{timings.WRITE_TIMEOUT_ON_THE_SERVER}s"}

@@ -330,7 +330,14 @@ async def test_label_stays_only_for_its_write_and_one_left_by_a_crash_is_removed
     for subject in (*subjects, ("nodes", off.a.name)):
         labels = (await bed.client.get(*subject))["metadata"].get("labels", {})
         assert not any(key.startswith("va-guard/") for key in labels)
-    assert "va-guard/" in str([request.get("requestObject") for request in hub.requests()])
+    # Kubernetes answers a release with a write for each volume, which the label would slow.
+    patches = [
+        r["requestObject"]
+        for r in hub.requests()
+        if r["responseStatus"]["code"] == 200 and r["verb"] == "patch"
+    ]
+    (release,) = (patch for patch in patches if "status" in patch)
+    assert release["metadata"]["labels"] == {f"va-guard/{hub.namespace}": None}
 
 
 async def test_label_that_its_own_writer_removes_first_is_no_error(bed, own_hub):

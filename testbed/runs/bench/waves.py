@@ -11,9 +11,12 @@ from testbed.hub.process import PLAIN, SPAWNER
 from testbed.processes import until
 from testbed.simulated.kubelet import SHUTDOWN_TAINT
 
+from .ballast import add_claims
 from .report import table, target
 
-RESTARTING, WAITING_SECONDS, CONTROLLER_CHECK = 60, 30, 60
+WAITING, WAITING_SECONDS, CONTROLLER_CHECK = 60, 30, 60
+OTHER_VOLUMES = 400
+"""The admission policies check each of the hub's writes once for every PV in the cluster."""
 REAL_SIZE = """
 c.KubeSpawner.environment = {f"COURSE_SETTING_{n}": "x" * 40 for n in range(25)}
 c.JupyterHub.concurrent_spawn_limit = 0
@@ -113,33 +116,50 @@ class Class:
 
 async def measure(size, apart):
     async with Bed(default_timers=True) as bed:
+        await add_claims(bed.client, await bed.new_namespace(), range(OTHER_VOLUMES))
         guarded = await _guarded_class(bed, size, apart)
         await guarded.enrol()
         healthy = await guarded.healthy_wave(guarded.users)
         off = await guarded.lose_the_node(lambda node: node.taint(SHUTDOWN_TAINT))
         deleted = await guarded.lose_the_node(lambda node: node.destroy())
+        restart = await guarded.quick_restart(guarded.users)
+        plain = Class(bed, await bed.start_hub(PLAIN + _config(size), rights=None), size)
+        await plain.enrol()
+        plain_restart = await plain.quick_restart(plain.users)
         rows = [
             _row(f"Healthy wave of {size}", healthy, healthy),
             _row("Their node is powered off", off, healthy),
             _row("The cloud deletes it", deleted, healthy),
+            _row("Healthy stop and start, plain KubeSpawner", plain_restart, healthy),
+            _row("The same, with the guard", restart, healthy),
         ]
         header = ["Situation", "Median, s", "To healthy", "Requests a user", "Pods", "Conflicts"]
-        where = "apart" if apart else "in the hub"
-        table(f"From the proof to running servers, with the controller {where}", header, rows)
+        table(
+            f"Until servers run, with the controller {'apart' if apart else 'in the hub'}",
+            header,
+            rows,
+        )
         print()
         for name, wave, more in (("powered off", off, 0), ("deleted", deleted, CONTROLLER_CHECK)):
-            is_met = wave["seconds"] <= 2 * healthy["seconds"] + more and wave["requests"] <= 12
-            target(f"{name}: twice a healthy wave and {more} s, in 12 requests a user", is_met)
+            is_met = wave["seconds"] <= 1.5 * healthy["seconds"] + more and wave["requests"] <= 12
+            target(f"{name}: 1.5 times a healthy wave and {more} s, in 12 requests a user", is_met)
+        is_fast = restart["seconds"] <= plain_restart["seconds"]
+        target("a quick restart is no slower than with plain KubeSpawner", is_fast)
+        is_cheap = restart["pods"] == size and restart["requests"] <= 4
+        target("it takes one pod and 4 requests a user", is_cheap)
         if size <= 100:
-            await _quick_restarts(bed, guarded, header)
             await _silent_node(guarded)
         harms = bed.cluster.truth.take_harms()
         target(f"no disk came to harm ({len(harms)})", not harms)
         print(*guarded.hub.guard_lines("va-guard: error")[:5], sep="\n")
 
 
+def _config(size):
+    return REAL_SIZE + _CROWDED * (size > 100)
+
+
 async def _guarded_class(bed, size, apart):
-    config = SPAWNER + REAL_SIZE + _CROWDED * (size > 100)
+    config = SPAWNER + _config(size)
     if not apart:
         return Class(bed, await bed.start_hub(config), size)
     namespace = await bed.new_namespace()
@@ -150,28 +170,8 @@ async def _guarded_class(bed, size, apart):
     return Class(bed, hub, size, accounts=("hub", "sweep"))
 
 
-async def _quick_restarts(bed, guarded, header):
-    plain = Class(bed, await bed.start_hub(PLAIN + REAL_SIZE, rights=None), RESTARTING)
-    users = plain.users
-    await plain.enrol()
-    without = await plain.quick_restart(users)
-    healthy = await guarded.healthy_wave(users)
-    with_guard = await guarded.quick_restart(users)
-    rows = [
-        _row(f"Healthy wave of {RESTARTING}", healthy, healthy),
-        _row("Restart at once, plain", without, healthy),
-        _row("Restart at once, guarded", with_guard, healthy),
-    ]
-    table("From the stops to running servers, with nothing wrong", header, rows)
-    print()
-    is_fast = with_guard["seconds"] <= min(without["seconds"], healthy["seconds"])
-    target("a quick restart is faster than plain, and no slower than a healthy wave", is_fast)
-    is_cheap = with_guard["pods"] == RESTARTING and with_guard["requests"] <= 4
-    target("it takes one pod and 4 requests a user", is_cheap)
-
-
 async def _silent_node(guarded):
-    hub, users = guarded.hub, guarded.users[:RESTARTING]
+    hub, users = guarded.hub, guarded.users[:WAITING]
     await guarded.stop(guarded.users)
     await guarded.until_detached()
     await guarded.wave(users)
@@ -198,7 +198,7 @@ async def _silent_node(guarded):
     row = [f"{rate:.2f}", f"{share:.0%}", f"{1000 * max(answers):.0f}"]
     header.append("Their volumes are free after the taint, with nobody waiting, s")
     table(
-        f"{RESTARTING} spawns wait on a silent node",
+        f"{WAITING} spawns wait on a silent node",
         header,
         [[*row, f"{monotonic() - tainted:.1f}"]],
     )
