@@ -57,7 +57,8 @@ print(f"""\
 
 ## Options
 
-Set them as `c.VAGuard.NAME`, or under `hub.config.VAGuard` in the chart's values.
+With the va-guard chart, set them in [its values](../chart/README.md#values). Otherwise set them
+as `c.VAGuard.NAME`, or under `hub.config.VAGuard` in zero-to-jupyterhub's values.
 
 {table(["Option", "Default", "Meaning"], options())}
 
@@ -73,28 +74,38 @@ impersonates (`as:`) or names a SOCKS proxy is refused. Results go to stdout and
 `-o json` and `-o yaml` give an object with `items`; `sweep --every` gives each item as it ends.
 A TIME is `90`, `90s`, `2m` or `1h`.
 
-`status`, `explain` and `doctor` judge by the running guard's options, unless flags override them.
-`sweep` and `release` write, so they go by their flags alone: the hub is the less trusted.
+`status`, `explain` and `doctor` use the options of the running guard, unless flags override them.
+`sweep` and `release` change the cluster, so they use only their flags. They do not trust what the
+hub says about its options, because a compromised hub could forge that.
 
 {table(["Argument", "Commands", "Meaning"], arguments())}
 
-A target is also taken in kubectl's other spellings (`persistentvolume NAME`), or as a bare name.
-A pod that is gone is matched to its claim by KubeSpawner's default names. A user means that
+You can also give a target in kubectl's other spellings (`persistentvolume NAME`), or as a bare
+name. A pod that is gone is matched to its claim by KubeSpawner's default names. A user means that
 user's own volumes, with the home first. `explain` also shows a shared claim if it has a problem.
 To release a shared claim, name it as `pvc/NAME`.
 
 `status`, `explain` and `release` read the running guard's record. If the guard refuses a repair
 that looks safe from one look at the cluster, they show the guard's reason. `STUCK FOR` comes from
-the record too. With no guard running, it is known only for a node that is not Ready.
+the record too. With no guard running, it is known only for a node that is not Ready, and for a
+failing attach.
 
 `release` shows the evidence and the risk, asks once, and waits until the volumes are free. It
-refuses what a pod on a Ready node, or an unscheduled one, uses. On any other node it force-deletes
-the user's server, and no other pod.
+refuses a volume that is used by a pod on a Ready node, or by an unscheduled pod. If the node is
+not Ready or is deleted, it force-deletes the user's server there. It never deletes any other pod.
 
-A verdict is what the guard will decide if nothing changes: `stuck` needs you, `repairable` is for
-the guard or `sweep`, `busy` is under way, and `ok` is in use or harmless. In JSON, `automatic` says
-whether a running guard will repair it. A sweep's result is `would-repair`, `repaired`,
-`gone-already`, `changed` (no longer safe or needed), `still-attached` or `failed`.
+A verdict is what the guard will decide if nothing changes. In JSON, `automatic` says whether a
+running guard will make the repair.
+
+| Verdict | Meaning |
+| --- | --- |
+| `stuck` | It needs you. `explain` shows the steps |
+| `repairable` | A repair is safe. A running guard or `sweep --apply` can make it |
+| `busy` | Kubernetes or the driver is working on it |
+| `ok` | The volume is in use, or the attachment blocks nothing |
+
+A sweep's result is `would-repair`, `repaired`, `gone-already`, `changed` (no longer safe or
+needed), `still-attached` or `failed`.
 
 | Exit code | Meaning |
 | --- | --- |

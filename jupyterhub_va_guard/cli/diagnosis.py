@@ -18,6 +18,8 @@ from .session import Session, unless_forbidden
 from .survey import Entry
 from .target import usual_pod_name
 
+_COMBINED = "(combined from similar events): "
+
 
 @dataclass(frozen=True, order=True)
 class Event:
@@ -58,6 +60,21 @@ async def diagnose(entry: Entry, cache: Cache) -> Diagnosis:
         {pod: obstacle for pod, obstacle in zip(waiting, found, strict=True) if obstacle},
         None if events is None else sorted(map(_event, filter(_is_notable, events))),
     )
+
+
+def obstacles_of(diagnoses: Sequence[Diagnosis]) -> dict[Pod, Obstacle]:
+    """A pod has a diagnosis for each of its claims. One that names an error is the most useful."""
+    found = (pair for diagnosis in diagnoses for pair in diagnosis.obstacles.items())
+    return dict(sorted(found, key=lambda pair: pair[1].is_error))
+
+
+def latest_of_each_kind(events: Sequence[Event]) -> list[Event]:
+    """Kubernetes makes a new Event for each retry whose request id or count of nodes differs."""
+    latest = {
+        (e.about, e.reason, starts.without_ids(e.message.removeprefix(_COMBINED))): e
+        for e in sorted(events)
+    }
+    return sorted(latest.values())
 
 
 async def _events_about(session: Session, namespace: str, kind: str, name: str) -> list[Json]:

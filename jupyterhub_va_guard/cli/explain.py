@@ -1,19 +1,18 @@
 """`va-guard explain TARGET`: how things stand, what happened before, and the next step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..kube.api import Json, together
 from ..rules import for_admins
 from ..rules.decision import Mode, Reason
-from ..rules.facts import Pod
 from ..rules.for_admins import Step, printable
 from ..rules.incidents import Incident
-from ..rules.starts import Obstacle
-from .diagnosis import Diagnosis, diagnose
+from .diagnosis import Diagnosis, diagnose, latest_of_each_kind, obstacles_of
 from .evidence import evidence
 from .history import print_incidents
 from .hubs import hubs_to_show
+from .next_steps import root_causes, steps_for_claims, steps_for_node
 from .session import Session
 from .survey import Entry, Survey, survey
 from .target import Target, find
@@ -22,17 +21,6 @@ from .verdict import State, Verdict
 
 _LATEST_EVENTS = 12
 _LATEST_INCIDENTS = 5
-_POD_PROBLEMS = (
-    Reason.UNSCHEDULABLE,
-    Reason.MOUNT_FAILING,
-    Reason.SANDBOX_FAILING,
-    Reason.PULL_FAILING,
-    Reason.CONTAINER_FAILING,
-    Reason.PROVISIONING_FAILING,
-    Reason.HOME_FULL,
-    Reason.HOME_READ_ONLY,
-)
-"""Reasons that are about the pod, for which no attachment's verdict has a next step."""
 
 
 async def explain(session: Session) -> Exit:
@@ -44,7 +32,7 @@ async def explain(session: Session) -> Exit:
     if not target.node:
         diagnoses = await together(diagnose(entry, seen.parts.cache) for entry in target.entries)
     known = list(filter(None, diagnoses))
-    steps = _steps_for_node(target) if target.node else _steps(target.verdicts, known)
+    steps = steps_for_node(target) if target.node else steps_for_claims(target, obstacles_of(known))
     past, shared = _past_of(target, seen), [entry.claim.name for entry in target.shared]
     if session.wants_data:
         items = [_as_json(*pair) for pair in zip(target.entries, diagnoses, strict=True)]
@@ -106,54 +94,8 @@ def _print_past(past: Sequence[Incident], session: Session) -> None:
         print(f"-o wide and `va-guard history` show {earlier} more.")
 
 
-def _steps(verdicts: Sequence[Verdict], diagnoses: Sequence[Diagnosis] = ()) -> list[Step]:
-    steps = [verdict.next_step for verdict in verdicts]
-    steps += (
-        for_admins.step_for_obstacle(why.reason, pod.namespace, pod.name)
-        for pod, why in _obstacles(diagnoses).items()
-        if why.reason in _POD_PROBLEMS
-    )
-    return _merged(list(filter(None, steps)))
-
-
-def _steps_for_node(target: Target) -> list[Step]:
-    """One command for all of a hub's volumes there, in place of one for each."""
-    stuck = [verdict for verdict in target.verdicts if verdict.state is State.STUCK]
-    steps: list[Step] = []
-    for verdict in stuck or target.verdicts:
-        step, scope = verdict.next_step, verdict.hub.scope
-        if step and step.command[0] == "va-guard":
-            verb, own = step.command[1], for_admins.target(verdict.case)
-            words = [f"node/{target.node}" if word == own else word for word in step.command[4:]]
-            command = for_admins.command(verb, scope.namespace, scope.user_namespace_prefix, *words)
-            first = step.first and f"for each volume above, {step.first}"
-            step = Step(first, command, step.then)
-        steps += filter(None, [step])
-    return _merged(steps)
-
-
-def _merged(steps: Sequence[Step]) -> list[Step]:
-    by_command: dict[tuple[str, ...], list[Step]] = {}
-    for step in steps:
-        by_command.setdefault(tuple(step.command), []).append(step)
-
-    def joined(texts: Iterable[str]) -> str:
-        return "; ".join(filter(None, dict.fromkeys(texts)))
-
-    return [
-        Step(joined(s.first for s in each), list(command), joined(s.then for s in each))
-        for command, each in by_command.items()
-    ]
-
-
-def _obstacles(diagnoses: Sequence[Diagnosis]) -> dict[Pod, Obstacle]:
-    """A pod has a diagnosis for each of its claims. One that names an error is the most useful."""
-    found = (pair for diagnosis in diagnoses for pair in diagnosis.obstacles.items())
-    return dict(sorted(found, key=lambda pair: pair[1].is_error))
-
-
 def _print_diagnoses(diagnoses: Sequence[Diagnosis], session: Session) -> None:
-    for pod, why in _obstacles(diagnoses).items():
+    for pod, why in obstacles_of(diagnoses).items():
         quote = f": {why.quote}" if why.quote else ""
         print(f"\nThe pod {pod.name} has not started ({why.reason}){quote}")
     events = sorted({each for diagnosis in diagnoses for each in diagnosis.events or ()})
@@ -162,7 +104,8 @@ def _print_diagnoses(diagnoses: Sequence[Diagnosis], session: Session) -> None:
     elif not events:
         print("\nThere are no warning Events. By default, Kubernetes keeps Events for an hour.")
     else:
-        latest = events if session.args.output == "wide" else events[-_LATEST_EVENTS:]
+        is_wide = session.args.output == "wide"
+        latest = events if is_wide else latest_of_each_kind(events)[-_LATEST_EVENTS:]
         print()
         print_table(
             ("AGO", "OBJECT", "EVENT", "MESSAGE"),
@@ -172,13 +115,13 @@ def _print_diagnoses(diagnoses: Sequence[Diagnosis], session: Session) -> None:
             ),
         )
         if earlier := len(events) - len(latest):
-            print(f"-o wide shows {earlier} more.")
+            print(f"-o wide shows {earlier} more, which are older or repeat these.")
 
 
 def _print_next_steps(
     verdicts: Sequence[Verdict], steps: Sequence[Step], session: Session, *, is_waiting: bool
 ) -> None:
-    problems = [verdict for verdict in verdicts if verdict.is_problem]
+    problems = [verdict for verdict in root_causes(verdicts) if verdict.is_problem]
     if sentences := dict.fromkeys(text for each in problems for text in _if_nobody_acts(each)):
         print("", *sentences, sep="\n")
     for step in steps:
@@ -205,7 +148,7 @@ def _if_nobody_acts(verdict: Verdict) -> Iterator[str]:
         yield f"No guard will repair this by itself ({decision.reason})."
         in_hub = hub.running("hub")
         if in_hub and in_hub.mode is not Mode.OBSERVE and decision.reason is Reason.STILL_MOUNTED:
-            yield "The guard will try to start the user's next server on that node."
+            yield f"The guard starts the user's server on {case.host.name} if it fits there."
         if kubernetes := for_admins.what_kubernetes_does(case, decision):
             yield f"{kubernetes}."
 

@@ -13,7 +13,7 @@ from .past import Past, read_past
 from .session import Session
 from .terminal import GREEN, RED, Exit, Failure, age, note, print_table
 
-_HEADER = ("AGO", "USER", "KIND", "NODE", "CAUSE", "DONE", "TOOK")
+_HEADER = ("AGO", "USER", "KIND", "NODE", "CAUSE", "ACTIONS", "TOOK")
 _WIDE = ("BEGAN", "CLAIM", "PV", "PROOF", "QUOTE")
 _FIELDS: dict[str, Callable[[Incident], str | None]] = {
     "user": lambda each: each.user,

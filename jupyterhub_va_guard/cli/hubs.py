@@ -48,7 +48,7 @@ class Hub:
         if guard := self.repairer:
             if not guard.sees_the_cluster:
                 return f"Nothing is repaired in {namespace}: {guard.title} cannot read the cluster."
-            return f"In {namespace}, {guard.title} repairs by itself whatever it can prove safe."
+            return f"In {namespace}, {guard.title} makes every repair that it can prove safe."
         if guard := self.running("hub"):
             why = f"the hub is in mode {guard.mode}, with no sweep"
             return f"Nothing is repaired in {namespace}: {why}."

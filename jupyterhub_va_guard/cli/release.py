@@ -118,7 +118,10 @@ def _refusal(case: Case, session: Session) -> Failure | None:
     if _is_on_a_live_node(case):
         pod = case.holders[0]
         where = f"on {pod.node}, which is Ready" if pod.node else "and is about to be scheduled"
-        return Failure(Exit.NOT_DONE, f"pod {pod.name} uses the volume {where}. Stop the pod first")
+        line = f"pod {pod.name} uses the volume {where}"
+        if pod.node and not case.attachment.attached:
+            line = f"the volume is still being attached to {pod.node}, for the pod {pod.name}"
+        return Failure(Exit.NOT_DONE, f"{line}. To free the volume, stop that pod")
     if others := [pod.name for pod in case.holders if pod.server is None]:
         words = ["kubectl", "delete", "pod", "--force", "--namespace", case.volume.claim.namespace]
         return Failure(

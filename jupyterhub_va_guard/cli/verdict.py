@@ -80,7 +80,10 @@ class Verdict:
         """None if it is not stuck, or if nothing shows when that began."""
         if not self.is_problem:
             return None
-        return self.incident.began if self.incident else self.node_lost_at
+        if self.incident:
+            return self.incident.began
+        has_never_attached = self.decision.reason is Reason.ATTACH_FAILING
+        return self.case.attachment.created if has_never_attached else self.node_lost_at
 
     @property
     def colour(self) -> str | None:

@@ -40,7 +40,7 @@ class Metrics(Collector):
         )
         self.leaks = Counter(
             f"{prefix}_leaks",
-            "Volumes that stayed attached after a stop, beyond repair",
+            "Volumes that stayed attached after a stop, and that the guard could not repair",
             registry=registry,
         )
         self.freed_volumes = Counter(

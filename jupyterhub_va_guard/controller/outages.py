@@ -14,7 +14,7 @@ from .controller import Controller
 
 _EFFECTS = {
     "cluster": "the guard repairs nothing, and servers start as with plain KubeSpawner",
-    "events": "the guard cannot see a failing mount, or the cloud's word that a machine is gone",
+    "events": "the guard cannot see a failing mount, or the cloud's report that a machine is gone",
     "namespace": "the guard repairs nothing there, and servers start as with plain KubeSpawner",
 }
 

@@ -108,8 +108,8 @@ class Reports:
         self.log.info(
             "%s", log_line("resolved", **subject, outcome=outcome, seconds=round(seconds))
         )
-        how = "is detached from" if is_detached else "is in use again on"
-        text = f"Volume {case.volume.name} {how} node {case.host.name}, after {seconds:.0f} s."
+        how = "was detached from" if is_detached else "is in use again on"
+        text = f"Volume {case.volume.name} {how} node {case.host.name} after {seconds:.0f} s."
         self.event(case.volume.claim, "VolumeRecovered", case.attachment.uid, text, warning=False)
 
     # Dead servers

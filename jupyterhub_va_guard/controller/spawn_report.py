@@ -97,8 +97,8 @@ class SpawnReport(SpawnHistory):
         )
         if failure:
             cause = self.waits_because
-            text = f"The server of {self.user} did not start ({cause}), after {seconds:.0f} s."
-            self._event("SpawnFailed", f"{text} The user read: {failure}"[:1000], warning=True)
+            text = f"The server of {self.user} failed to start after {seconds:.0f} s ({cause})."
+            self._event("SpawnFailed", f"{text} The user was told: {failure}"[:1000], warning=True)
 
     def _count(self, entry: Incident, is_first: bool) -> None:
         """This is called again if the sweep's record later shows a release that saved the spawn."""
@@ -109,7 +109,7 @@ class SpawnReport(SpawnHistory):
         if entry.saved_by:
             self._metrics.saved.labels(entry.saved_by).inc()
             how = incidents.HOW_IT_WAS_SAVED[entry.saved_by]
-            text = f"The server of {self.user} started {how}, after {entry.seconds} s."
+            text = f"The server of {self.user} started after {entry.seconds} s, {how}."
             self._event("SpawnSaved", text, warning=False)
 
     def _decided(self, case: Case, decision: Decision, **more: object) -> None:

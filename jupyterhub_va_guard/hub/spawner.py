@@ -164,7 +164,7 @@ def _guard_for(spawner_class: type, config: Config, log: logging.Logger) -> Guar
             # Raising here would make a restarted hub give up every running server.
             is_option = isinstance(error, TraitError)
             metrics.CONTROLLER.errors.labels("options" if is_option else "startup").inc()
-            line = log_line("off", error=error, effect="servers start as with KubeSpawner")
+            line = log_line("off", error=error, effect="servers start without the guard")
             log.error(
                 "%s", line, exc_info=not isinstance(error, TraitError | private.UnsupportedVersion)
             )
@@ -199,7 +199,7 @@ def _install(spawner: Spawner) -> VAGuardSpawner | None:
 
 @cache
 def _warn_once_that_it_is_unguarded(class_name: str, log: logging.Logger) -> None:
-    effect = "it is no KubeSpawner, so its servers start as before"
+    effect = "this is not a KubeSpawner, so its servers start without the guard"
     log.warning("%s", log_line("unguarded", spawner=class_name, effect=effect))
 
 

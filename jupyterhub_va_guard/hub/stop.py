@@ -99,7 +99,7 @@ class Stop:
                         "stop", Reason.MAY_BE_WRITING, stops.what_kubernetes_does(pod), host
                     )
                 elif now() - ended_at >= timings.GRACE:
-                    why = "no container runs, and the kubelet keeps the pod until it has unmounted"
+                    why = "the server has ended, but its pod stays until the volume is unmounted"
                     self._log_once("stop", Reason.STILL_MOUNTED, why)
                 if self._reported:
                     return self.treat_as_deleted()
@@ -191,7 +191,7 @@ class Stop:
             )
             self.why_pod_remains = Cause(Reason.MAY_BE_WRITING, for_users.old_pod_stays(host), True)
         else:
-            why = "the kubelet has not ended the old pod, whose block device nothing fences"
+            why = "the old pod has not ended, and forcing it out could mount its disk twice"
             self._log_once(Action.WAIT, Reason.STOPPING, why)
             self.why_pod_remains = Cause(Reason.STOPPING, for_users.STOPPING, True)
 

@@ -9,7 +9,7 @@ from ..controller.ledger import wall_clock
 from ..controller.spawn_incidents import SpawnHistory
 from ..controller.status import Status
 from ..kube.tasks import now
-from ..rules import timings
+from ..rules import incidents, timings
 from ..rules.decide import decide, if_permitted
 from ..rules.decision import Action, Decision, Mode, Policy, Reason
 from ..rules.facts import Case, Host
@@ -120,6 +120,8 @@ class _TroubleFinder:
         if not (spawn.is_troubled or spawn.blocked_seconds >= timings.SETTLE):
             return None
         reason, case = spawn.waits_because or Reason.SETTLING, spawn.case
+        if reason is Reason.DETACHING and spawn.cause and incidents.MOVE in spawn.actions:
+            reason = spawn.cause  # The volume is only moving because of that error.
         trouble = Trouble(
             user,
             server,

@@ -52,7 +52,11 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     def release_once_settled(rule: int, reason: Reason, proof: str, heard: bool) -> Decision:
         if settled and heard:
             return _release(case, rule, reason, f"{proof}; {_UNUSED}")
-        return _wait(rule, Reason.SETTLING, f"the guard waits {SETTLE:g} s to be sure that {proof}")
+        return _wait(
+            rule,
+            Reason.SETTLING,
+            f"{proof}; the guard releases the volume if that lasts for {SETTLE:g} s",
+        )
 
     if not volume.can_block_a_spawn:
         return NOT_IN_THE_WAY
@@ -80,7 +84,7 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
         if not case.holders:
             return _release(case, proof.rule, proof.reason, f"{proof.text}; {_UNUSED}")
         if any(pod.server is None for pod in case.holders):
-            why = f"{proof.text}; a pod that is no user's server holds the claim there"
+            why = f"{proof.text}; a pod that is not a user's server still has the claim there"
             return _wait(proof.rule, Reason.DEAD_HOLDER, why)
 
     is_replaced = node and case.machine is Machine.OTHER and not case.in_use_entry
@@ -102,7 +106,7 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
             return _wait(7, Reason.ATTACH_FAILING, "the driver cannot attach the volume")
         return _wait(7, Reason.ATTACHING, "the driver is attaching the volume")
     if volume.claim.single_pod and case.holders:
-        return _wait(7, Reason.SINGLE_POD, "the claim allows one pod, and has one")
+        return _wait(7, Reason.SINGLE_POD, "the claim is ReadWriteOncePod, and a pod uses it")
 
     if may_pin and not silent:
         return Decision(
@@ -114,12 +118,15 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
 
     if not (silent or case.in_use_entry or case.entry_removed) and case.handle_confirmed:
         return release_once_settled(
-            10, Reason.UNMOUNTED, "a live kubelet has unmounted the volume", live
+            10,
+            Reason.UNMOUNTED,
+            "the node's kubelet is running, and has unmounted the volume",
+            live,
         )
 
     is_harmless = storage is Storage.NETWORK_FILESYSTEM and not detach_can_break_the_mount(volume)
     if not silent and is_harmless:
-        why = "it is a network filesystem, on a live kubelet"
+        why = "the volume is a network filesystem, and the node's kubelet is running"
         return release_once_settled(11, Reason.NETWORK_FILESYSTEM, why, live)
 
     if not settled:
@@ -131,7 +138,8 @@ def _first_matching_rule(case: Case, policy: Policy, may_pin: bool) -> Decision:
     if node and node.draining:
         why = "the node is being drained, and lists this volume as in use"
         return _wait(12, Reason.DRAINING, why)
-    return _wait(12, Reason.STILL_MOUNTED, "the node lists this volume as in use")
+    why = "the node lists this volume as in use, but no pod uses it, so the unmount seems stuck"
+    return _wait(12, Reason.STILL_MOUNTED, why)
 
 
 def _why_it_is_dead(case: Case) -> str | None:
@@ -139,11 +147,11 @@ def _why_it_is_dead(case: Case) -> str | None:
         return None
     if not attaches_only_once(case.volume):
         return None
-    proof = f"the node is gone; {case.attachment.driver} allows one attachment"
+    proof = f"the node is gone; {case.attachment.driver} never attaches a disk twice"
     if case.attached_elsewhere_since:
         return f"{proof}, and has since attached the volume elsewhere"
     if case.attachment.detach_not_found:
-        return f"{proof}, and answers NotFound"
+        return f"{proof}, and answers the detach with NotFound"
     return None
 
 
@@ -153,7 +161,7 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
     if node is None:
         if case.unchanged_for < CLOUD_EVENT_DELAY and not case.holders:
             return _wait(
-                6, Reason.SETTLING, "the node is deleted, and the cloud's Event may follow"
+                6, Reason.SETTLING, "the node is deleted, and the cloud may be about to say why"
             )
         doubt = "the node is deleted, but nothing shows that its machine is gone"
         if case.host.cloud_deletions:
@@ -165,7 +173,7 @@ def _doubt_about_the_node(case: Case, storage: Storage) -> Decision | None:
         elif SHUTDOWN_TAINT in node.taints:
             doubt = "the cloud says the node is off, but it may be only suspended"
     elif case.machine is Machine.UNCONFIRMED:
-        why = f"the node does not have {case.attachment.driver}'s plugin, so it cannot unmount"
+        why = f"the plugin of {case.attachment.driver} is missing on the node, so it cannot unmount"
         return _wait(6, Reason.PLUGIN_MISSING, why)
     elif case.machine is Machine.OTHER:
         doubt = "the machine that had the volume has left the cluster"
@@ -198,7 +206,7 @@ def next_write(case: Case, rule: int | None, reason: Reason, proof: str) -> Deci
 
 def if_permitted(decision: Decision, policy: Policy) -> Decision:
     if decision.write and decision.write not in policy.writes:
-        limit = f"{decision.proof}; but the mode or a missing right forbids {decision.write}"
+        limit = f"{decision.proof}; but the guard's mode or rights do not allow {decision.write}"
         return _wait(decision.rule, Reason.NOT_PERMITTED, limit)
     return decision
 

@@ -43,7 +43,7 @@ class Storage(StrEnum):
 class Detach(StrEnum):
     """Each completes the sentence "The driver ... on detach"."""
 
-    UNPLUGS = "unplugs"
+    UNPLUGS = "unplugs the disk"
     REVOKES = "has the array revoke the node's access"
     STOPS_REPLICAS = "stops every replica that it can reach"
     MAY_NOT_FENCE = "may leave the machine connected"

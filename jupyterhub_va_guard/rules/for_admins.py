@@ -7,10 +7,16 @@ from textwrap import shorten
 from typing import NamedTuple
 
 from .decision import Decision, Reason
-from .facts import OUT_OF_SERVICE_TAINT, Case, Host
+from .facts import OUT_OF_SERVICE_TAINT, SHUTDOWN_TAINT, Case, Host, Pod, Volume
 
 _SLOW = "wait, since this step can take minutes and has reported no error"
 _FIRST_FOR_A_POD = {
+    Reason.UNSCHEDULABLE: "add a node in the volume's zone that fits the pod, or make room on one",
+    Reason.ATTACH_FAILING: "fix the driver's error. Kubernetes retries the attach by itself",
+    Reason.MOUNT_FAILING: "fix the cause of the mount error. If only one node has it, cordon it",
+    Reason.SANDBOX_FAILING: "check the node's network plugin, and that it has pod addresses left",
+    Reason.PULL_FAILING: "check the image's name, and the node's disk space and access to it",
+    Reason.CONTAINER_FAILING: "look for the cause in the kubelet's log on the pod's node",
     Reason.ATTACHING: _SLOW,
     Reason.MOUNTING: _SLOW,
     Reason.HOME_FULL: "make the user's volume or quota larger, or delete some of their files",
@@ -28,7 +34,7 @@ class Step(NamedTuple):
     first: str
     command: list[str]
     then: str = "then run"
-    """What leads up to the command."""
+    """The sentence that introduces the command."""
 
     @property
     def fields(self) -> dict[str, str]:
@@ -64,8 +70,14 @@ def quotable(text: str) -> str:
 def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None = None) -> Step:
     """For a node that is lost, with all that is on it."""
     if host.node and not host.node.ready:
+        first = f"bring {host.name} back, or switch it off in your cloud's or hypervisor's console"
+        if SHUTDOWN_TAINT in host.node.taints:
+            first = (
+                f"check in your cloud's console that {host.name} is powered off, "
+                "and not suspended or starting again"
+            )
         return Step(
-            f"bring {host.name} back, or switch it off in your cloud's or hypervisor's console",
+            first,
             [
                 "kubectl",
                 "taint",
@@ -73,12 +85,12 @@ def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None 
                 host.name,
                 f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute",
             ],
-            "only if the machine is off, set the out-of-service taint. It evicts every pod there, "
-            "in all namespaces. Remove it only after the machine has been off and on again, with "
-            "the same command and a - at its end",
+            "only if the machine is off, set the out-of-service taint. This evicts every pod on "
+            "the node, in all namespaces. Keep the taint until you have started the machine again. "
+            "To remove it then, repeat this command with a - at the end",
         )
     return Step(
-        f"check that the machine which was the node {host.name} is off",
+        f"check that the machine of the deleted node {host.name} is off",
         command("release", namespace, user_namespace_prefix, f"node/{host.name}"),
         "only if it is off, free all of this hub's volumes there",
     )
@@ -86,19 +98,41 @@ def step_for_node(host: Host, namespace: str, user_namespace_prefix: str | None 
 
 def step_for_pod(namespace: str, name: str) -> Step:
     describe = ["kubectl", "describe", "pod", "--namespace", namespace, name]
-    return Step("fix the error that the pod's Events report", describe, "to see the Events, run")
+    first = "check that the kubelet and the CSI plugin on the pod's node are working"
+    return Step(first, describe, "to see the pod's node and its Events, run")
+
+
+def step_for_holder(case: Case, holder: Pod) -> Step:
+    """For a server that waits, because another pod is using its volume on a healthy node."""
+    first = f"stop the pod {holder.name}, which is using the volume on {holder.node}"
+    if not case.volume.claim.single_pod:
+        first += ". Or make room on that node, because two pods on one node can share the volume"
+    describe = ["kubectl", "describe", "pod", "--namespace", holder.namespace, holder.name]
+    return Step(first, describe, "to see what that pod is, run")
+
+
+def step_for_deleted_claim(volume: Volume) -> Step:
+    retain = '{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}'
+    return Step(
+        f"decide whether the files in {volume.claim.name} are still needed. The claim is being "
+        "deleted, and its disk normally goes too when the last pod that uses it stops",
+        ["kubectl", "patch", "pv", volume.name, "--patch", retain],
+        "if they are needed, keep the disk now",
+    )
 
 
 def step_for_obstacle(reason: Reason, namespace: str, pod: str) -> Step:
     if reason is Reason.PROVISIONING_FAILING:
         selector = "--field-selector=reason=ProvisioningFailed"
-        return _watch_the_driver(["kubectl", "get", "events", "--namespace", namespace, selector])
+        events = ["kubectl", "get", "events", "--namespace", namespace, selector]
+        return _watch_the_driver("creating the volume", events)
     step = step_for_pod(namespace, pod)
     return step._replace(first=_FIRST_FOR_A_POD.get(reason, step.first))
 
 
-def _watch_the_driver(words: list[str]) -> Step:
-    return Step("fix the driver's error. Kubernetes retries by itself", words, "to watch it, run")
+def _watch_the_driver(operation: str, words: list[str]) -> Step:
+    first = f"fix the error that the driver reports for {operation}. Kubernetes retries by itself"
+    return Step(first, words, "to see the latest error, run")
 
 
 def command(verb: str, namespace: str, user_namespace_prefix: str | None, *words: str) -> list[str]:
@@ -119,7 +153,10 @@ def next_step(case: Case, decision: Decision) -> Step | None:
         case Reason.MAY_BE_WRITING if case.node and not case.node.ready:
             return step_for_node(case.host, claim.namespace)
         case Reason.MAY_BE_WRITING:
-            first = f"check that the machine {printable(case.attachment.node_id or node)} is off"
+            machine = f"the machine that had the volume as node {node}"
+            if case.attachment.node_id not in (None, node):
+                machine += f" ({printable(case.attachment.node_id or '')})"
+            first = f"check that {machine} is off"
             return Step(first, release, "only if it is off, release the volume")
         case Reason.DEAD_HOLDER:
             pods = [pod.name for pod in case.holders if pod.server is None]
@@ -141,12 +178,12 @@ def next_step(case: Case, decision: Decision) -> Step | None:
             then = "if no guard then releases the old attachment, run"
             return Step("stop every server that uses the claim", release, then)
         case Reason.DETACH_FAILING | Reason.ATTACH_FAILING:
-            return _watch_the_driver(
-                ["kubectl", "describe", "volumeattachment", case.attachment.name]
-            )
+            operation = "the detach from" if case.attachment.deleting else "the attach to"
+            describe = ["kubectl", "describe", "volumeattachment", case.attachment.name]
+            return _watch_the_driver(f"{operation} {node}", describe)
         case Reason.NOT_PERMITTED:
             return Step(
-                "switch to an account that may release volumes",
+                "use the kubeconfig of a cluster admin, since the guard may not do this itself",
                 [*release, *["--drop-finalizer"] * case.attachment.deleting],
                 "then run this. It shows the risk, and asks before it changes anything",
             )
@@ -158,8 +195,8 @@ def what_kubernetes_does(case: Case, decision: Decision) -> str | None:
         return None
     if case.holders:
         return (
-            "Kubernetes forces the detach 6 minutes after the pod there is deleted by force, "
-            "even if the machine is still writing"
+            "Do not delete the pod on that node by force. Kubernetes would then detach the volume "
+            "after 6 minutes, even if the machine is still writing"
         )
     return (
         "Kubernetes forces the detach 6 minutes after the last pod there was deleted, unless "
@@ -170,7 +207,7 @@ def what_kubernetes_does(case: Case, decision: Decision) -> str | None:
 def line_about(
     verb: str, case: Case, decision: Decision, user: str | None = None, **more: object
 ) -> str:
-    """One line that can be searched: the objects, the decision, its proof, what to run."""
+    """One line that can be searched. It has the objects, the decision and the next step."""
     step = next_step(case, decision)
     return log_line(
         verb,

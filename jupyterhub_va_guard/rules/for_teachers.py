@@ -161,7 +161,7 @@ def _in_use(case: Case, decision: Decision, user: str | None, was_pin_tried: boo
     if decision.reason is Reason.SINGLE_POD:
         limit = "and can be open in only one place at a time"
     if holder.server is None:
-        cause = f"The files are in use by a program that is no server of the hub, {limit}."
+        cause = f"The files are in use by a program outside JupyterHub, {limit}."
         return Advice(
             cause, Needs.CLUSTER_ADMIN, f"Unless that program ends, {_SEND_IT_ON.lower()}"
         )
@@ -188,9 +188,9 @@ def what_happened(incident: Incident) -> str:
         incidents.FAILED: "Failed to start",
         incidents.CANCELLED: "Start cancelled",
         incidents.OPEN: "Still stuck",
-        incidents.DETACHED: "Came free",
+        incidents.DETACHED: "Freed without the guard",
         incidents.IN_USE: "In use again",
-        incidents.UNKNOWN: "Ended while no guard watched",
+        incidents.UNKNOWN: "Ended while the guard was not running",
     }.get(incident.outcome, incident.outcome)
     if incident.unused_remedy == incidents.PIN:
         return f"{ending}. The guard would have tried the machine that had the files"

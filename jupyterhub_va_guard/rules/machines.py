@@ -49,12 +49,12 @@ def why_it_cannot_write(
 
 def _fence(volume: Volume, policy: Policy) -> str | None:
     if volume.node_local:
-        return "no other node can reach it"
+        return "no other node can reach the volume"
     match classify(volume, policy):
         case Storage.EXCLUSIVE:
             return fence_text(volume)
         case Storage.NETWORK_FILESYSTEM:
-            return "it is a network filesystem"
+            return "the volume is a network filesystem"
     return None
 
 
@@ -77,7 +77,7 @@ def _why_it_is_gone(host: Host) -> str | None:
     if Evidence.CLOUD_DELETION in last.evidence:
         return f"{_CLOUD_SAYS_GONE}, and its kubelet is silent"
     if Evidence.KARPENTER in last.evidence:
-        return "Karpenter has let the node go, and its kubelet is silent"
+        return "Karpenter's finalizer has left the node, and its kubelet is silent"
     return None
 
 

@@ -126,9 +126,14 @@ class Obstacle:
         return is_attach and bool(_ATTACHED_ELSEWHERE.search(self.quote or ""))
 
     def is_like(self, other: "Obstacle") -> bool:
-        """Whether the errors are equal apart from words with a digit, such as request ids."""
-        without_ids = (re.sub(r"[\w-]*\d[\w-]*", "", each.quote or "") for each in (self, other))
-        return self.reason is other.reason and len(set(without_ids)) == 1
+        """Whether it is the same error, apart from request ids and the like."""
+        quotes = {without_ids(each.quote or "") for each in (self, other)}
+        return self.reason is other.reason and len(quotes) == 1
+
+
+def without_ids(message: str) -> str:
+    """Drops each word that has a digit, such as a request id, a machine's name or a count."""
+    return re.sub(r"[\w-]*\d[\w-]*", "", message)
 
 
 def obstacle(

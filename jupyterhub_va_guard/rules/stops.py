@@ -41,9 +41,9 @@ def may_be_forced(
 def what_kubernetes_does(pod: Pod) -> str:
     """About a pod that is being deleted, and stays on a silent node."""
     if pod.running:
-        return "the node is silent, so the pod's object stays, and Kubernetes forces no detach"
+        return "the node is silent, so the pod stays Terminating, and Kubernetes forces no detach"
     return (
         "the node is silent, and may have mounted the volume. Kubernetes does not count a pod that "
-        "is not running, and forces the detach after 6 minutes. While this pod's object stays, "
-        "the user gets no second pod that could mount a block device twice"
+        "is not running, and forces the detach after 6 minutes. While this pod is Terminating, "
+        "the user gets no new pod, because that could mount a block device twice"
     )

@@ -101,6 +101,49 @@ async def test_steps_for_a_node_that_is_ready(bed, hub, arrange, advice, paste):
     )
 
 
+async def test_steps_deal_with_the_cause_and_not_with_its_consequences(
+    bed, hub, admin, arrange, advice, paste
+):
+    async def told_about(student):
+        return (await admin("explain", student.name, "-n", hub.namespace)).stdout
+
+    async def another_pod_has_the_volume():
+        (student,) = await arrange((s.open_in_viewer,))
+        spawn = await student.begin_spawn()
+        step = await advice(student.name, hub, "still-attached")
+        assert f"Stop the pod viewer-{student.zone}" in await told_about(student)
+        assert student.claim in (await paste(step)).stdout
+        await student.close_viewer()
+        assert (await spawn).succeeded
+
+    async def attach_fails_because_the_detach_does():
+        (student,) = await arrange((s.detach_failing,))
+        await student.begin_spawn()
+
+        async def has_failed_twice():
+            return student.pod() and len(await student.pod_events("FailedAttachVolume")) > 2
+
+        await until(has_failed_twice, "the attach to fail with several request ids")
+        step = await advice(student.name, hub, "attach-failing")
+        assert step.endswith(student.disk.attachment_name(student.a.name))
+        assert (await told_about(student)).count("AttachVolume.Attach failed") == 1
+
+    async def claim_is_being_deleted():
+        (student,) = await arrange((None,))
+        goes_with_its_claim = {"spec": {"persistentVolumeReclaimPolicy": "Delete"}}
+        await bed.client.patch("persistentvolumes", student.disk.volume, goes_with_its_claim)
+        await bed.client.delete("persistentvolumeclaims", student.claim, hub.namespace)
+        await paste((await told_about(student)).splitlines()[-1])
+        volume = await bed.client.get("persistentvolumes", student.disk.volume)
+        assert volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+
+    await asyncio.gather(
+        another_pod_has_the_volume(),
+        attach_fails_because_the_detach_does(),
+        claim_is_being_deleted(),
+    )
+
+
 async def test_steps_for_a_node_that_is_lost(bed, hub, admin, arrange, roommates, advice, paste):
     async def taint():
         students = await roommates(RBD, EBS)

@@ -51,7 +51,7 @@ async def test_release_shows_the_risk_asks_and_waits_until_the_volume_is_free(
 async def test_release_never_takes_a_volume_from_a_pod_on_a_ready_node(hub, command, arrange):
     for student in await arrange((None,), (s.open_in_viewer, NFS)):
         refusal = await command("release", student.name, "--yes", "--drop-finalizer", code=1)
-        assert "which is Ready. Stop the pod first" in refusal.stderr
+        assert "which is Ready. To free the volume, stop that pod" in refusal.stderr
     assert hub.guard_writes() == []
 
 
@@ -92,7 +92,7 @@ async def test_writes_without_the_right_fail_in_one_line(bed, hub, command, arra
     (student,) = await arrange((s.node_deleted,))
     await bed.grant(hub.namespace, "observe")
 
-    assert "forbids delete-attachment" in (await command("sweep", "--apply", code=1)).stdout
+    assert "do not allow delete-attachment" in (await command("sweep", "--apply", code=1)).stdout
     refusal = await command("release", student.name, "--yes", code=3)
     assert "a missing right" in refusal.stderr.splitlines()[-1]
 

@@ -79,7 +79,8 @@ async def test_explain_takes_names_as_people_type_them(command, arrange):
         f"    └── pv {alice.disk.volume}",
         f"        └── attachment {alice.disk.attachment_name(alice.a.name)}",
         f"            ├── node {alice.a.name}",
-        "            └── stuck: still-mounted: the node lists this volume as in use",
+        "            └── stuck: still-mounted: the node lists this volume as in use, but no pod "
+        "uses it, so the unmount seems stuck",
     ]
     assert tree[-1].startswith(f"  va-guard release --namespace {alice.namespace} pvc/")
     assert "Nothing to do" in (await command("explain", "bob")).stdout

@@ -167,7 +167,7 @@ def test_only_drivers_that_are_known_to_serve_block_devices_are_said_to():
 @pytest.mark.parametrize(
     ("driver", "clause"),
     [
-        (EBS, "unplugs on detach"),
+        (EBS, "unplugs the disk on detach"),
         (LONGHORN, "stops every replica that it can reach on detach"),
         (TRIDENT, "is in exclusive_drivers"),
         ("unknown", "is in exclusive_drivers"),

@@ -13,13 +13,13 @@ from . import Finding
 
 _ANSWER_TIME = timedelta(seconds=30)
 _MEANING = {
-    Storage.EXCLUSIVE: "The guard releases them from machines that are off or gone.",
+    Storage.EXCLUSIVE: "The guard releases its volumes from machines that are off or gone.",
     Storage.NETWORK_FILESYSTEM: (
-        "The guard releases them from machines that are off or gone. If a detach cannot break the "
-        "mount, it also releases them from a Ready node where no pod uses them."
+        "The guard releases its volumes from machines that are off or gone. If a detach cannot "
+        "break the mount, it also releases them from a Ready node where no pod uses them."
     ),
     Storage.BLOCK: (
-        "The guard releases them only once they are unmounted, or their machine is surely off."
+        "The guard releases its volumes only once they are unmounted, or their machine is off."
     ),
 }
 _RECREATE = (
