@@ -13,13 +13,13 @@ VENV := .venv-$(HUB)
 BIN := $(VENV)/bin
 export TESTBED_KUBERNETES := $(KUBERNETES)
 
-.PHONY: test unit lint smoke real real-figures root demo playground soak twin search bench reference programs
+.PHONY: test unit lint smoke real real-figures root demo playground soak twin search exhaustive bench reference programs
 
 test: lint programs
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 unit: $(VENV)/installed
-	$(BIN)/pytest -n auto tests/unit $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal tests/unit $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -44,6 +44,9 @@ demo playground soak twin bench: programs
 
 search: $(VENV)/installed
 	@$(BIN)/python -m testbed.runs.search $(ARGS)
+
+exhaustive: search
+	@$(BIN)/python -m testbed.runs.twin --virtual --pairs 1000
 
 reference: $(VENV)/installed
 	$(BIN)/python docs/make_reference.py > docs/reference.md

@@ -22,6 +22,7 @@ jobs:
       # For promtool. The runner's image has Chromium.
       - run: sudo apt-get update && sudo apt-get install --yes prometheus
       - run: make test
+      - run: make exhaustive
       - run: make smoke HUB=newest KUBERNETES=1.30
 
   real:

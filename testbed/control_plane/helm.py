@@ -27,7 +27,7 @@ def guide_blocks(language):
 
 async def helm(*words, stdin=""):
     """For the commands that need no cluster."""
-    await programs.fetch()
+    await programs.fetch_helm()
     return await run(["helm", *words], programs.environment(os.devnull), stdin)
 
 

@@ -12,9 +12,9 @@ SPECS = [
     f"kubernetes-server={KUBERNETES}",
     f"kubernetes-client={KUBERNETES}",
     "etcd",
-    "kubernetes-helm",
     "configurable-http-proxy",
 ]
+HELM_SPECS = ["kubernetes-helm"]
 # This release's kube-controller-manager still has the AWS provider built in.
 CLOUD_CONTROLLER_SPECS = ["kubernetes-server=1.25.3"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jupyterhub-va-guard"
@@ -26,10 +26,17 @@ def _prefix(name, specs):
 
 PREFIX = _prefix(f"kubernetes-{KUBERNETES}", SPECS)
 BIN = PREFIX / "bin"
+# Helm has a folder of its own, so that the tests of the chart need no Kubernetes.
+HELM_PREFIX = _prefix("helm", HELM_SPECS)
 
 
 async def fetch():
     await _install(f"Kubernetes {KUBERNETES}", SPECS, PREFIX, CACHE / "lock")
+    await fetch_helm()
+
+
+async def fetch_helm():
+    await _install("Helm", HELM_SPECS, HELM_PREFIX, CACHE / "helm-lock")
 
 
 async def fetch_cloud_controller():
@@ -62,7 +69,8 @@ def environment(kubeconfig):
         if not name.startswith(("KUBERNETES_", "JUPYTERHUB_", "HELM_", "AWS_"))
         and not name.lower().endswith("_proxy")
     }
-    path = os.pathsep.join([str(Path(sys.executable).parent), str(BIN), os.environ["PATH"]])
+    folders = [Path(sys.executable).parent, BIN, HELM_PREFIX / "bin", os.environ["PATH"]]
+    path = os.pathsep.join(map(str, folders))
     return {**inherited, "PATH": path, "KUBECONFIG": str(kubeconfig)}
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import zipfile
 
@@ -14,8 +13,9 @@ from jupyterhub_va_guard import __version__ as VERSION
 from testbed import situations as s
 from testbed.cluster.truth import NFS, RBD
 from testbed.control_plane.helm import GUIDE, MOUNT, config_from, guide_blocks, stock_image
+from testbed.control_plane.releases import Releases, copy_sources
 from testbed.hub.process import PLAIN, ROOT
-from testbed.processes import free_port, until
+from testbed.processes import until
 
 VALUES = ROOT / "examples/zero-to-jupyterhub"
 GITHUB = "https://github.com"
@@ -30,52 +30,15 @@ async def assert_spawn_is_guarded(bed, hub):
 
 @pytest.fixture
 async def repository(shell, tmp_path):
-    """A copy of what a release is built from."""
-    copy = tmp_path / "repository"
-    for name in ("jupyterhub_va_guard", "chart"):
-        shutil.copytree(ROOT / name, copy / name, symlinks=True)
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, copy)
+    copy = copy_sources(tmp_path / "repository")
     git = "git -c user.name=test -c user.email=test@example.com"
     await shell(f"git init; git add .; {git} commit --no-gpg-sign -m copy", copy)
     return copy
 
 
-class Releases:
-    """Builds them as the workflow does, and serves them on loopback as GitHub would."""
-
-    PATH = "/OWNER/jupyterhub-va-guard/releases/download"
-
-    def __init__(self, shell, repository, folder):
-        self._shell, self._repository, self.folder = shell, repository, folder
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-
-    async def build(self, version):
-        workflow = yaml.safe_load((ROOT / ".github/workflows/release.yaml").read_text())
-        (step,) = (x for x in workflow["jobs"]["release"]["steps"] if x.get("name") == "build")
-        result = await self._shell(
-            step["run"],
-            self._repository,
-            check=False,
-            GITHUB_REF_NAME=f"v{version}",
-            GITHUB_SERVER_URL=self.url,
-            GITHUB_REPOSITORY="OWNER/jupyterhub-va-guard",
-        )
-        (self._repository / "dist").rename(self.folder / f"v{version}")
-        return result
-
-    async def build_another(self, version):
-        for name in ("jupyterhub_va_guard/__init__.py", "chart/Chart.yaml"):
-            file = self._repository / name
-            file.write_text(file.read_text().replace(VERSION, version))
-        assert (await self.build(version)).returncode == 0
-
-
 @pytest.fixture
-async def releases(shell, repository, tmp_path):
-    releases = Releases(shell, repository, tmp_path / "releases")
-    releases.folder.mkdir()
+async def releases(repository, tmp_path):
+    releases = Releases(repository, tmp_path / "releases")
     built = await releases.build(VERSION)
     assert built.returncode == 0, built.stderr
     site = web.Application()
@@ -203,13 +166,6 @@ async def test_wrapper_chart_installs_a_release_by_the_guides_dependency(
     assert sweeps["exclusive_drivers"] == hubs["exclusive_drivers"] == ["disk.example.com"]
     assert (sweeps["force_after"], hubs["force_after"]) == (120, "2m")
     assert hubs["contact"] == values["contact"]
-
-
-async def test_release_needs_one_version_everywhere(releases):
-    chart = yaml.safe_load((ROOT / "chart/Chart.yaml").read_text())
-    assert chart["version"] == chart["appVersion"] == VERSION
-    refused = await releases.build("99.0.0")
-    assert refused.returncode == 1 and "the tag's version, 99.0.0" in refused.stderr
 
 
 @pytest.mark.parametrize("route", ["git-url", "mounted-wheel"])

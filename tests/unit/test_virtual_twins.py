@@ -126,9 +126,9 @@ def test_pod_that_fits_nowhere_names_no_node():
     assert [pod.is_steered for pod in story.pods] == [True, True, False]
 
 
-@pytest.mark.parametrize("first", [0, 500])
-def test_guard_is_never_worse_than_plain_kubespawner(first):
-    assert next(violations(range(first, first + 500)), None) is None
+def test_guard_is_never_worse_than_plain_kubespawner():
+    """`make exhaustive` plays many more situations."""
+    assert next(violations(range(150)), None) is None
 
 
 def test_judge_notices_a_guard_that_never_gives_up_a_pin(monkeypatch):
