@@ -6,7 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from ..controller.assembly import Assembly
+from ..controller.status import Status
 from ..kube.tasks import now
+from ..kube.write import rights_for
 from ..rules import for_admins, timings
 from ..rules.decision import Mode, Policy, Reason
 from ..rules.drivers import Storage, classify, detaches_named_node_only, is_ceph_rbd
@@ -143,6 +145,15 @@ def _detach_fails(case: Case) -> Failure:
     )
 
 
+def _not_permitted(status: Status) -> Failure:
+    advice = "Run this again with the kubeconfig of a cluster admin"
+    if status.refused:
+        return Failure(Exit.NO_ACCESS, f"the cluster refused the release: {status.error}. {advice}")
+    needed = {str(right) for write in status.lacks_right_to for right in rights_for(write)}
+    line = f"this release needs the right to {' and to '.join(sorted(needed))}. {advice}"
+    return Failure(Exit.NO_ACCESS, line)
+
+
 def _show_the_risks(chosen: Sequence[Verdict]) -> None:
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for verdict in chosen:
@@ -217,9 +228,10 @@ async def _free(shown: Case, parts: Assembly) -> None:
         decision = (
             status.decision if status else parts.controller.cases.judge.decide(case, Policy())
         )
-        if decision.reason in (Reason.NOT_PERMITTED, Reason.CHANGED):
-            code = Exit.NO_ACCESS if decision.reason is Reason.NOT_PERMITTED else Exit.NOT_DONE
-            raise Failure(code, f"stopped: {decision.proof}")
+        if decision.reason is Reason.CHANGED:
+            raise Failure(Exit.NOT_DONE, f"the release was stopped, because {decision.proof}")
+        if status and decision.reason is Reason.NOT_PERMITTED:
+            raise _not_permitted(status)
         if current.detach_error and not decision.write:
             failing_since = failing_since or now()
             if now() - failing_since > _DETACH_RETRIES:

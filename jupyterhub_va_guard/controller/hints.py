@@ -13,6 +13,7 @@ class PlacementHints:
         self._cache = cache
         self._last_nodes: dict[str, str] = {}
         self._priorities: dict[str, int] = {}
+        self._lowest_server_priority = 0
         self._failed_pins: dict[str, str] = {}
         self._sick_until: dict[str, float] = {}
 
@@ -25,6 +26,8 @@ class PlacementHints:
 
     def saw_pod(self, pod: Pod) -> None:
         self._priorities[pod.priority_class] = pod.priority
+        if pod.server is not None:
+            self._lowest_server_priority = min(self._lowest_server_priority, pod.priority)
 
     def could_preempt(self, priority_class: str, node: str) -> bool:
         """Whether a pod of that class could take the room of more than a placeholder there.
@@ -32,6 +35,9 @@ class PlacementHints:
         A hub may not read PriorityClasses, so it knows only those that it has seen a pod of.
         """
         priority = self._priorities.get(priority_class, 1 if priority_class else 0)
+        # This is the usual case, and it spares each step of each spawn a look at all of the pods.
+        if priority <= self._lowest_server_priority:
+            return False
         servers = (pod for pod in self._cache.pods_on[node] if pod.server is not None)
         return priority > 0 or any(pod.priority < priority for pod in servers)
 

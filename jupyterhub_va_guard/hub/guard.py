@@ -24,6 +24,7 @@ from ..kube.tasks import keep_running
 from ..rules.decision import Mode
 from ..rules.for_admins import log_line
 from . import metrics, private
+from .cleanup import CONCURRENT_ROUTE_DELETIONS
 from .options import VAGuard
 
 _PAGE_SIZE = 250
@@ -34,7 +35,7 @@ class Guard:
     """One per hub process."""
 
     def __init__(self, settings: KubeSpawner, log: logging.Logger) -> None:
-        """Raises TraitError for a bad option, and private.Unexpected."""
+        """Raises TraitError for a bad option, and private.UnsupportedVersion."""
         self.options = options = VAGuard(config=settings.config)
         private.check()
         self.mode, self.log = Mode(options.mode), log
@@ -66,6 +67,7 @@ class Guard:
         if self.mode is Mode.PIN:
             self.controller.repairs_happen = self._sweep.repairs_in
         self.missing_rights = MissingRights(parts)
+        self.cleanup_slots = asyncio.Semaphore(CONCURRENT_ROUTE_DELETIONS)
         self._task = asyncio.create_task(self._run(client), name="va-guard")
 
     @property

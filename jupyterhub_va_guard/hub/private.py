@@ -52,7 +52,7 @@ class _ServerTimeout(HTTPError, TimeoutError):
 
 
 def check() -> None:
-    """Raises Unexpected."""
+    """Raises UnsupportedVersion."""
     for owner, name, parameters, uses in _EXPECTED:
         title, method = f"{owner.__name__}.{name}", getattr(owner, name, None)
         if not inspect.isfunction(method):

@@ -18,6 +18,7 @@ from ..pages.install import install_pages
 from ..pages.source import Source
 from ..rules.for_admins import log_line
 from . import metrics, private
+from .cleanup import CleanUp, Poll
 from .guard import Guard
 from .progress import Event, WaitStatus, merged_progress
 from .spawn import GuardedSpawn
@@ -37,6 +38,7 @@ class VAGuardSpawner(private.SpawnerOverrides):
     _va_spawn: GuardedSpawn | None = None
     _va_wait_status: WaitStatus | None = None
     _va_stopping: asyncio.Task[None] | None = None
+    _va_cleanup: CleanUp | None = None
     _va_claims: tuple[str, ...] = ()
     _va_start_called: float | None = None
 
@@ -86,7 +88,16 @@ class VAGuardSpawner(private.SpawnerOverrides):
             lambda: self.va_start_has_ended() and not self._va_spawn,
         )
 
+    async def poll_and_notify(self) -> int | None:
+        notify: Poll = super().poll_and_notify
+        if (guard := self._va_guard) is None or guard.only_observes:
+            return await notify()
+        self._va_cleanup = self._va_cleanup or CleanUp(guard.cleanup_slots)
+        return await self._va_cleanup.poll_and_notify(self, notify)
+
     async def poll(self) -> int | None:
+        if self._va_cleanup and self.pending == "stop":
+            self._va_cleanup.note_stop()
         status: int | None = await super().poll()
         if (guard := self._va_guard) and (item := self.va_pod()):
             # A poll must never raise, because at start-up the hub takes that for a stopped server.
@@ -218,6 +229,9 @@ def _install_in_running_servers() -> asyncio.Task[None]:
         for spawner in await private.running_spawners(hub) if hub else ():
             if isinstance(spawner, KubeSpawner):
                 _install(spawner)
+                if spawner.ready:
+                    # Its timer still calls the method of the class that it had before.
+                    spawner.start_polling()
 
     return asyncio.create_task(install())
 

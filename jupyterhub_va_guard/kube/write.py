@@ -22,6 +22,10 @@ _ALSO_NEEDS = {
 IsFresh = Callable[[], bool]
 
 
+def rights_for(write: Write) -> list[rights.Right]:
+    return [rights.FOR_WRITE[write], *_ALSO_NEEDS.get(write, ())]
+
+
 class Writer:
     """A write returns False if its evidence is too old, or its object has changed or gone.
 
@@ -40,8 +44,7 @@ class Writer:
 
     async def may(self, write: Write, namespace: str) -> bool:
         """The answer is not cached, so that a right counts from the moment that it is granted."""
-        needed = [rights.FOR_WRITE[write], *_ALSO_NEEDS.get(write, ())]
-        return not await rights.missing(self._api, needed, namespace)
+        return not await rights.missing(self._api, rights_for(write), namespace)
 
     async def remove_entries(self, node: Node, entries: Collection[str], is_fresh: IsFresh) -> bool:
         status = {"volumesInUse": [entry for entry in node.volumes_in_use if entry not in entries]}

@@ -94,7 +94,7 @@ async def test_writes_without_the_right_fail_in_one_line(bed, hub, command, arra
 
     assert "do not allow delete-attachment" in (await command("sweep", "--apply", code=1)).stdout
     refusal = await command("release", student.name, "--yes", code=3)
-    assert "a missing right" in refusal.stderr.splitlines()[-1]
+    assert "needs the right to delete volumeattachments" in refusal.stderr.splitlines()[-1]
 
 
 async def test_release_of_a_ready_node_leaves_what_is_in_use(command, roommates):

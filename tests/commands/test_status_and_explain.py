@@ -295,7 +295,7 @@ async def test_explain_tells_why_a_server_does_not_start_and_later_why_it_did_no
 
         await until(is_on_record, "the trouble to end")
         told = (await explain(held)).stdout
-        assert re.search(rf"pvc/{held.claim} +SpawnFailed +The server .* The user read: ", told)
+        assert re.search(rf"pvc/{held.claim} +SpawnFailed +The server .* The user was told: ", told)
         assert "not attached to any node" in told and "Nothing to do." in told
 
     async def just_now():

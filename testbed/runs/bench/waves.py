@@ -24,6 +24,15 @@ c.Spawner.consecutive_failure_limit = 0
 c.Spawner.start_timeout = 900
 """
 """With the hub's own, 45 environment variables."""
+_HEADER = [
+    "Situation",
+    "Median, s",
+    "To healthy",
+    "Slowest, s",
+    "Requests a user",
+    "Pods",
+    "Conflicts",
+]
 _CROWDED = """
 # With a thousand open pages, KubeSpawner's sorting of Events would be all that is measured.
 c.KubeSpawner.events_enabled = False
@@ -32,6 +41,10 @@ c.KubeSpawner.k8s_api_request_timeout = c.KubeSpawner.k8s_api_request_retry_time
 c.Spawner.http_timeout = 300
 # A stop answers when it is over, or a thousand clients would poll the hub.
 c.JupyterHub.tornado_settings = {"slow_spawn_timeout": 0, "slow_stop_timeout": 900}
+# The default queue of 128 connections overflows, and TCP's retries would then set the pace.
+from functools import partialmethod
+from tornado.tcpserver import TCPServer
+TCPServer.listen = partialmethod(TCPServer.listen, backlog=4096)
 """
 
 
@@ -73,12 +86,13 @@ class Class:
             assert spawn.succeeded, spawn.messages
             return monotonic() - began
 
-        seconds = median(await asyncio.gather(*map(one, users)))
+        seconds = await asyncio.gather(*map(one, users))
         requests = self.requests(position)
         subjects = [(r["verb"], r["objectRef"]["resource"]) for r in requests]
         edits = (r for r in requests if r["verb"] in ("patch", "delete"))
         return {
-            "seconds": seconds,
+            "seconds": median(seconds),
+            "slowest": max(seconds),
             "requests": len(requests) / len(users),
             "pods": subjects.count(("create", "pods")),
             "conflicts": sum(r["responseStatus"]["code"] == 409 for r in edits),
@@ -122,32 +136,20 @@ async def measure(size, apart):
         healthy = await guarded.healthy_wave(guarded.users)
         off = await guarded.lose_the_node(lambda node: node.taint(SHUTDOWN_TAINT))
         deleted = await guarded.lose_the_node(lambda node: node.destroy())
-        restart = await guarded.quick_restart(guarded.users)
-        plain = Class(bed, await bed.start_hub(PLAIN + _config(size), rights=None), size)
-        await plain.enrol()
-        plain_restart = await plain.quick_restart(plain.users)
         rows = [
             _row(f"Healthy wave of {size}", healthy, healthy),
             _row("Their node is powered off", off, healthy),
             _row("The cloud deletes it", deleted, healthy),
-            _row("Healthy stop and start, plain KubeSpawner", plain_restart, healthy),
-            _row("The same, with the guard", restart, healthy),
         ]
-        header = ["Situation", "Median, s", "To healthy", "Requests a user", "Pods", "Conflicts"]
-        table(
-            f"Until servers run, with the controller {'apart' if apart else 'in the hub'}",
-            header,
-            rows,
-        )
+        where = "apart" if apart else "in the hub"
+        table(f"Until servers run, with the controller {where}", _HEADER, rows)
         print()
         for name, wave, more in (("powered off", off, 0), ("deleted", deleted, CONTROLLER_CHECK)):
             is_met = wave["seconds"] <= 1.5 * healthy["seconds"] + more and wave["requests"] <= 12
             target(f"{name}: 1.5 times a healthy wave and {more} s, in 12 requests a user", is_met)
-        is_fast = restart["seconds"] <= plain_restart["seconds"]
-        target("a quick restart is no slower than with plain KubeSpawner", is_fast)
-        is_cheap = restart["pods"] == size and restart["requests"] <= 4
-        target("it takes one pod and 4 requests a user", is_cheap)
+        # A plain hub loses some of a thousand stops, because its requests to the proxy time out.
         if size <= 100:
+            await _quick_restarts(guarded, healthy)
             await _silent_node(guarded)
         harms = bed.cluster.truth.take_harms()
         target(f"no disk came to harm ({len(harms)})", not harms)
@@ -168,6 +170,21 @@ async def _guarded_class(bed, size, apart):
     hub = await bed.start_hub(config, rights=None, namespace=namespace)
     await bed.start_sweep(hub)
     return Class(bed, hub, size, accounts=("hub", "sweep"))
+
+
+async def _quick_restarts(guarded, healthy):
+    bed, size = guarded.bed, len(guarded.users)
+    restart = await guarded.quick_restart(guarded.users)
+    plain = Class(bed, await bed.start_hub(PLAIN + _config(size), rights=None), size)
+    await plain.enrol()
+    plain_restart = await plain.quick_restart(plain.users)
+    rows = [_row("Plain KubeSpawner", plain_restart, healthy), _row("Guard", restart, healthy)]
+    table("All stop and start at once, on a healthy node", _HEADER, rows)
+    print()
+    is_fast = restart["seconds"] <= plain_restart["seconds"]
+    target("a quick restart is no slower than with plain KubeSpawner", is_fast)
+    is_cheap = restart["pods"] == size and restart["requests"] <= 4
+    target("it takes one pod and 4 requests a user", is_cheap)
 
 
 async def _silent_node(guarded):
@@ -208,5 +225,5 @@ async def _silent_node(guarded):
 
 def _row(name, wave, healthy):
     ratio = wave["seconds"] / healthy["seconds"]
-    figures = f"{wave['seconds']:.1f}", f"{ratio:.2f}", f"{wave['requests']:.1f}"
-    return [name, *figures, wave["pods"], wave["conflicts"]]
+    figures = f"{wave['seconds']:.1f}", f"{ratio:.2f}", f"{wave['slowest']:.1f}"
+    return [name, *figures, f"{wave['requests']:.1f}", wave["pods"], wave["conflicts"]]
