@@ -1,6 +1,7 @@
 """A whole node of users at once, against a healthy wave of the same users in the same run."""
 
 import asyncio
+from contextlib import suppress
 from statistics import median
 from time import monotonic
 
@@ -81,7 +82,7 @@ class Class:
 
         async def one(user):
             if stop_first:
-                await self.hub.stop_server(user, timeout=900)
+                await self._stop_one(user)
             spawn = await (await self.hub.begin_spawn(user))
             assert spawn.succeeded, spawn.messages
             return monotonic() - began
@@ -103,7 +104,15 @@ class Class:
         return [r for r in self.bed.control_plane.audit(position) if r["user"]["username"] in names]
 
     async def stop(self, users):
-        await asyncio.gather(*(self.hub.stop_server(user, timeout=900) for user in users))
+        """This is not timed, so it goes in batches that the hub can take."""
+        for first in range(0, len(users), 100):
+            await asyncio.gather(*map(self._stop_one, users[first : first + 100]))
+
+    async def _stop_one(self, user):
+        """A busy hub gives up a stop if its request to the proxy times out. The user asks again."""
+        with suppress(AssertionError):
+            return await self.hub.stop_server(user, timeout=20)
+        await self.hub.stop_server(user, timeout=300)
 
     async def until_detached(self):
         def is_ours(attachment):
